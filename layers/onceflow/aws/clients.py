@@ -1,0 +1,58 @@
+"""boto3 clients, each made on first use, with retries and timeouts that fit inside an invocation."""
+
+from functools import cached_property
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from botocore.config import Config
+
+if TYPE_CHECKING:
+    from mypy_boto3_cloudformation import CloudFormationClient
+    from mypy_boto3_dynamodb import DynamoDBClient
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_scheduler import EventBridgeSchedulerClient
+    from mypy_boto3_sqs import SQSClient
+
+_CONFIG = Config(
+    retries={"mode": "standard", "total_max_attempts": 4},
+    connect_timeout=2,
+    read_timeout=5,
+    max_pool_connections=32,
+    tcp_keepalive=True,
+)
+_SESSION_LOCK = Lock()  # a session is not safe under threads, though its clients are
+
+
+class Clients:
+    def __init__(self, session: boto3.Session | None = None) -> None:
+        self._session = session or boto3.Session()
+
+    def _make(self, service: Any) -> Any:
+        with _SESSION_LOCK:
+            return self._session.client(service, config=_CONFIG)
+
+    @cached_property
+    def dynamodb(self) -> "DynamoDBClient":
+        client: DynamoDBClient = self._make("dynamodb")
+        return client
+
+    @cached_property
+    def sqs(self) -> "SQSClient":
+        client: SQSClient = self._make("sqs")
+        return client
+
+    @cached_property
+    def s3(self) -> "S3Client":
+        client: S3Client = self._make("s3")
+        return client
+
+    @cached_property
+    def scheduler(self) -> "EventBridgeSchedulerClient":
+        client: EventBridgeSchedulerClient = self._make("scheduler")
+        return client
+
+    @cached_property
+    def cloudformation(self) -> "CloudFormationClient":
+        client: CloudFormationClient = self._make("cloudformation")
+        return client

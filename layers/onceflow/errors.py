@@ -1,0 +1,86 @@
+"""The errors that onceflow raises, and the signals that a task raises to it."""
+
+from typing import Any, ClassVar
+
+
+class OnceflowError(Exception):
+    """The root of every error that onceflow raises."""
+
+
+class ConfigError(OnceflowError):
+    """The program or its set-up is wrong, so trying again will not help."""
+
+
+class InvalidValue(ConfigError, ValueError):
+    """A value has no faithful JSON form, or is past a limit. The message names the path."""
+
+
+class UnreadableRecord(OnceflowError):
+    """Stored data is damaged, or has a format that this version does not know."""
+
+
+class Refused(OnceflowError):
+    """The engine turned a command down. Nothing changed."""
+
+    code: ClassVar[str]
+
+
+class Invalid(Refused):
+    """The command is malformed."""
+
+    code = "invalid"
+
+
+class Rejected(Refused):
+    """The execution cannot take this command in its present state."""
+
+    code = "rejected"
+
+
+class Conflict(Refused):
+    """Another command came first, and this one disagrees with it."""
+
+    code = "conflict"
+
+
+class NotFound(Refused):
+    """There is no such execution, flow or task."""
+
+    code = "not_found"
+
+
+REFUSALS: dict[str, type[Refused]] = {kind.code: kind for kind in (Invalid, Rejected, Conflict, NotFound)}
+
+
+class Pending(OnceflowError):
+    """A wait ran out. This is no refusal: the command may still be decided, and the execution goes on."""
+
+    def __init__(self, message: str, exec_id: str, command_id: str | None = None) -> None:
+        super().__init__(message)
+        self.exec_id = exec_id
+        self.command_id = command_id
+
+
+class Retry(Exception):
+    """Raised by a task or step to say that nothing happened, so it may run again."""
+
+    def __init__(self, message: object = "", *, usage: dict[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage
+
+
+class Fail(Exception):
+    """Raised by a task or step to say that it failed for good, and took no effect."""
+
+    def __init__(self, message: object = "", *, usage: dict[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage
+
+
+class Interrupt(BaseException):
+    """Raised by a retry-safe task to ask a question. Not an `Exception`, so a broad `except` lets it pass."""
+
+    def __init__(self, payload: Any = None, *, usage: dict[str, float] | None = None) -> None:
+        super().__init__()
+        self.payload = payload
+        self.usage = usage

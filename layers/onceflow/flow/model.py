@@ -1,0 +1,159 @@
+"""A flow after validation: defaults filled in, durations in milliseconds, expressions as source text."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+
+END = "$end"
+
+Safety = Literal["side_effect", "read_only", "idempotent"]
+Reducer = Literal["replace", "append", "merge", "sum"]
+
+
+class Part(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Defaults are left out when stored, so they are part of the stored format and never change."""
+
+
+class RetryPolicy(Part, frozen=True, kw_only=True):
+    max_attempts: int = 3
+    backoff: Literal["fixed", "linear", "exponential"] = "exponential"
+    delay_ms: int = 1000
+    max_delay_ms: int | None = None
+
+
+class Action(Part, frozen=True, kw_only=True):
+    """A function to call, and how far it can be trusted to run again."""
+
+    kind: str
+    safety: Safety = "side_effect"
+    timeout_ms: int = 60_000
+    retry: RetryPolicy = RetryPolicy()
+    reconcile_after_ms: int = 60_000
+
+
+class Cache(Part, frozen=True, kw_only=True):
+    ttl_ms: int
+    key: str | None = None
+
+
+class Concurrency(Part, frozen=True, kw_only=True):
+    key: str
+    max: int
+
+
+class Call(Part, frozen=True, kw_only=True):
+    """What a task node does once, and a map over a kind does for each item."""
+
+    action: Action
+    compensate: Action | None = None
+    output_schema: dict[str, Any] | bool | None = None
+    cache: Cache | None = None
+    concurrency: Concurrency | None = None
+    meta: dict[str, Any] = {}
+
+
+class Child(Part, frozen=True, kw_only=True):
+    """What a subflow node starts once, and a map over a flow starts for each item."""
+
+    flow: str
+    on_parent_close: Literal["cancel", "abandon"] = "cancel"
+
+
+class NodeBase(Part, frozen=True, kw_only=True, tag_field="type"):
+    id: str
+    description: str = ""
+
+
+class Task(NodeBase, frozen=True, kw_only=True, tag="task"):
+    call: Call
+    dynamic: tuple[str, ...] = ()
+    next: str = END
+    on_failure: str | None = None
+
+
+class Rule(Part, frozen=True, kw_only=True):
+    when: str
+    to: str
+
+
+class Choice(NodeBase, frozen=True, kw_only=True, tag="choice"):
+    rules: tuple[Rule, ...]
+    default: str | None = None
+
+
+class Await(NodeBase, frozen=True, kw_only=True, tag="await"):
+    signal: str
+    timeout_ms: int | None = None
+    on_timeout: str | None = None
+    next: str = END
+
+
+class Sleep(NodeBase, frozen=True, kw_only=True, tag="sleep"):
+    duration_ms: int | None = None
+    until: str | None = None
+    next: str = END
+
+
+class Fanout(NodeBase, frozen=True, kw_only=True, tag="fanout"):
+    branches: tuple[str, ...]
+    next: str
+
+
+class Join(NodeBase, frozen=True, kw_only=True, tag="join"):
+    policy: Literal["all", "any", "quorum", "min"] = "all"
+    count: int = 1  # the N of quorum:N and min:N
+    next: str = END
+    on_failure: str | None = None
+
+
+class Map(NodeBase, frozen=True, kw_only=True, tag="map"):
+    over: str
+    call: Call | None = None  # exactly one of `call` and `child` is set
+    child: Child | None = None
+    input: str | None = None
+    max_parallel: int = 100
+    max_failures: int = 0
+    next: str = END
+    on_failure: str | None = None
+
+
+class Subflow(NodeBase, frozen=True, kw_only=True, tag="subflow"):
+    child: Child
+    input: str | None = None
+    next: str = END
+    on_failure: str | None = None
+
+
+Node = Task | Choice | Await | Sleep | Fanout | Join | Map | Subflow
+
+
+class Channel(Part, frozen=True, kw_only=True):
+    reducer: Reducer = "replace"
+    default: Any = None  # the reader fills in [], {} or 0 for append, merge and sum
+
+
+class Schedule(Part, frozen=True, kw_only=True):
+    cron: str
+    timezone: str = "UTC"
+    input: Any = None
+
+
+class Flow(Part, frozen=True, kw_only=True, dict=True):
+    name: str
+    version: str
+    start: str
+    nodes: tuple[Node, ...]
+    description: str = ""
+    channels: dict[str, Channel] = {}
+    output: str | None = None
+    max_steps: int = 1000
+    budget: dict[str, float] = {}
+    search_attributes: dict[str, str] = {}
+    retention_ms: int | None = None
+    on_expire: Literal["archive", "delete"] = "archive"
+    schedules: tuple[Schedule, ...] = ()
+
+    @cached_property
+    def by_id(self) -> dict[str, Node]:
+        return {node.id: node for node in self.nodes}
