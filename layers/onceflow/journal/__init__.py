@@ -1,0 +1,1 @@
+"""Write-once records per run, and steps that fire at most once."""

@@ -1,0 +1,144 @@
+"""A record, and its form as a DynamoDB item."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from onceflow.aws.blobs import Blobs
+from onceflow.errors import UnreadableRecord
+from onceflow.values import marshal
+
+FORMAT = "1"
+
+Item = dict[str, Any]
+
+_SALT = re.compile("[0-9a-f]{32}")
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Who is about to fire a side effect, the time by which it is surely dead, and the job message it hangs on."""
+
+    holder: str
+    alive_until: int
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """JSON text, and a random salt by which a writer knows its own write. Store each under one name only."""
+
+    raw: bytes = field(repr=False)
+    salt: str
+    claim: Claim | None = None
+
+    @classmethod
+    def of(cls, value: Any, claim: Claim | None = None) -> "Record":
+        return cls.from_raw(marshal(value), claim)
+
+    @classmethod
+    def from_raw(cls, raw: bytes, claim: Claim | None = None) -> "Record":
+        """`raw` is trusted to be JSON."""
+        return cls(raw, os.urandom(16).hex(), claim)
+
+    @property
+    def value(self) -> Any:
+        """Parsed anew each time, so the caller may change it."""
+        return orjson.loads(self.raw)
+
+
+def item_key(run_id: str, name: str) -> Item:
+    return {"pk": {"S": run_id}, "sk": {"S": name}}
+
+
+def blob_key(run_id: str, salt: str, *, transient: bool) -> str:
+    return f"transient/{salt}" if transient else f"runs/{run_id}/{salt}"
+
+
+def to_item(run_id: str, name: str, record: Record, blob: str | None) -> Item:
+    item = item_key(run_id, name)
+    item["v"] = {"N": FORMAT}
+    item["salt"] = {"S": record.salt}
+    item["sum"] = {"S": _checksum(record.raw)}
+    if blob:
+        item["blob"] = {"S": blob}
+    else:
+        item["raw"] = {"S": record.raw.decode()}
+    if claim := record.claim:
+        item["by"] = {"S": claim.holder}
+        item["until"] = {"N": str(claim.alive_until)}
+        if claim.message is not None:
+            item["msg"] = {"S": claim.message}
+    return item
+
+
+def _checksum(raw: bytes) -> str:
+    return hashlib.sha256(raw).hexdigest()[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An item as DynamoDB returned it. Nothing is checked, or fetched from S3, before `read`."""
+
+    item: Mapping[str, Any] = field(repr=False)
+    blobs: Blobs | None = field(repr=False)
+
+    @property
+    def run_id(self) -> str:
+        return self._attribute("pk") or ""
+
+    @property
+    def name(self) -> str:
+        return self._attribute("sk") or ""
+
+    @property
+    def salt(self) -> str:
+        return self._attribute("salt") or ""
+
+    @property
+    def blob(self) -> str | None:
+        """The S3 key of the text. A pointer to any other place than the record's own is not followed."""
+        key = self._attribute("blob")
+        own = (blob_key(self.run_id, self.salt, transient=transient) for transient in (False, True))
+        return key if key and key in own else None
+
+    def read(self) -> Record:
+        if (version := self._attribute("v", "N")) != FORMAT:
+            raise self.unreadable(f"its format is {version}, and this version of onceflow reads format {FORMAT}")
+        if not _SALT.fullmatch(self.salt):
+            raise self.unreadable("its salt is not 32 lower-case hex digits, so no journal wrote it")
+        raw = self._raw()
+        if _checksum(raw) != self._attribute("sum"):
+            raise self.unreadable("its text does not match its checksum")
+        return Record(raw, self.salt, self._claim())
+
+    def unreadable(self, why: str) -> UnreadableRecord:
+        return UnreadableRecord(f"record {self.name!r} of run {self.run_id!r} cannot be read: {why}")
+
+    def _raw(self) -> bytes:
+        if (text := self._attribute("raw")) is not None:
+            return text.encode()
+        if not (key := self.blob):
+            raise self.unreadable("it has neither a text nor a blob of its own")
+        if not self.blobs:
+            raise self.unreadable("its text is in S3, and this journal was given no bucket")
+        if (raw := self.blobs.get(key)) is None:
+            raise self.unreadable(f"its blob {key!r} is missing from bucket {self.blobs.bucket!r}")
+        return raw
+
+    def _claim(self) -> Claim | None:
+        if "by" not in self.item and "until" not in self.item:
+            return None
+        holder, until = self._attribute("by"), self._attribute("until", "N") or ""
+        if holder is None or not until.isdecimal():
+            raise self.unreadable("its claim needs `by`, a string, and `until`, in whole milliseconds")
+        return Claim(holder, int(until), self._attribute("msg"))
+
+    def _attribute(self, name: str, kind: str = "S") -> str | None:
+        value: str | None = self.item.get(name, {}).get(kind)
+        return value

@@ -1,0 +1,140 @@
+"""Named records in DynamoDB, per run. The text of a large record goes to S3 first, and its item points at it."""
+
+import random
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from onceflow.aws.blobs import Blobs
+from onceflow.aws.clients import Clients
+from onceflow.clock import SECOND
+from onceflow.errors import InvalidValue, OnceflowError
+from onceflow.journal.record import Claim, Entry, Item, Record, blob_key, item_key, to_item
+
+__all__ = ["MAX_INLINE_BYTES", "SPILL_BYTES", "Claim", "Entry", "Record", "Store"]
+
+SPILL_BYTES = 32 * 1024
+MAX_INLINE_BYTES = 400_000  # leaves room for the keys and the other attributes in an item of 409,600 bytes
+
+_BATCH_SIZE = 25
+_BATCH_TRIES = 8
+
+
+class Store:
+    def __init__(self, clients: Clients, table: str, bucket: str | None = None) -> None:
+        self._clients = clients
+        self.table = table
+        self.blobs = Blobs(clients, bucket) if bucket else None
+
+    def insert(self, run_id: str, name: str, record: Record) -> tuple[bool, Record]:
+        """Writes `record` if `name` is free. Returns whether the record under `name` is this one, and that record."""
+        item = self._stage(run_id, name, record, transient=False)
+        try:
+            self._clients.dynamodb.put_item(
+                TableName=self.table,
+                Item=item,
+                ConditionExpression="attribute_not_exists(pk)",
+                ReturnValuesOnConditionCheckFailure="ALL_OLD",
+            )
+        except ClientError as error:
+            # After any other error the write may have landed, so its blob stays.
+            if error.response.get("Error", {}).get("Code") != "ConditionalCheckFailedException":
+                raise
+            reply: Mapping[str, Any] = error.response
+            stored = self.entry(reply["Item"])
+            # botocore repeats a write whose reply was lost, and the repeat fails against the first.
+            if stored.salt != record.salt:
+                self._delete_blob(item)
+                return False, stored.read()
+        return True, record
+
+    def get(self, run_id: str, name: str) -> Record | None:
+        reply = self._clients.dynamodb.get_item(TableName=self.table, Key=item_key(run_id, name), ConsistentRead=True)
+        return self.entry(reply["Item"]).read() if "Item" in reply else None
+
+    def put(
+        self, run_id: str, name: str, record: Record, *, expires_at_ms: int | None = None, extra: Item | None = None
+    ) -> None:
+        """Writes over whatever is there. DynamoDB removes an expired item days late; until then it can be read."""
+        item = (extra or {}) | self._stage(run_id, name, record, transient=expires_at_ms is not None)
+        if expires_at_ms is not None:
+            item["ttl"] = {"N": str(-(-expires_at_ms // SECOND))}
+        old = self._clients.dynamodb.put_item(TableName=self.table, Item=item, ReturnValues="ALL_OLD").get("Attributes")
+        # A transient blob is left to expire, as someone may be reading it.
+        if old and "ttl" not in old and old.get("blob") != item.get("blob"):
+            self._delete_blob(old)
+
+    def delete(self, run_id: str, name: str) -> None:
+        key = item_key(run_id, name)
+        reply = self._clients.dynamodb.delete_item(TableName=self.table, Key=key, ReturnValues="ALL_OLD")
+        self._delete_blob(reply.get("Attributes", {}))
+
+    def delete_many(self, run_id: str, names: Iterable[str]) -> None:
+        """Leaves the records' blobs, since a batch does not say what it deleted. They are under `runs/<run_id>/`."""
+        requests = [{"DeleteRequest": {"Key": item_key(run_id, name)}} for name in dict.fromkeys(names)]
+        for start in range(0, len(requests), _BATCH_SIZE):
+            self._write_batch(requests[start : start + _BATCH_SIZE])
+
+    def pages(
+        self, run_id: str, low: str, high: str, *, descending: bool = False, page_size: int | None = None
+    ) -> Iterator[list[Entry]]:
+        """The entries named `low` to `high`, both included. Each page is read when asked for, and none is empty."""
+        if low > high:  # DynamoDB refuses such a range
+            return iter(())
+        options = {"ScanIndexForward": not descending} | ({"Limit": page_size} if page_size else {})
+        return self._query(run_id, " AND sk BETWEEN :low AND :high", {":low": low, ":high": high}, options)
+
+    def entries(self, run_id: str, prefix: str = "") -> Iterator[Entry]:
+        if not prefix:  # DynamoDB refuses an empty string as a key value
+            return chain.from_iterable(self._query(run_id, "", {}, {}))
+        return chain.from_iterable(self._query(run_id, " AND begins_with(sk, :prefix)", {":prefix": prefix}, {}))
+
+    def entry(self, item: Mapping[str, Any]) -> Entry:
+        return Entry(item, self.blobs)
+
+    def _stage(self, run_id: str, name: str, record: Record, *, transient: bool) -> Item:
+        size = len(record.raw)
+        if self.blobs and size > SPILL_BYTES:
+            key = blob_key(run_id, record.salt, transient=transient)
+            self.blobs.put(key, record.raw)
+            return to_item(run_id, name, record, key)
+        if size > MAX_INLINE_BYTES:
+            raise InvalidValue(
+                f"record {name!r} of run {run_id!r} has {size:,} bytes, and DynamoDB alone holds "
+                f"{MAX_INLINE_BYTES:,}; give the journal a `bucket` for larger values"
+            )
+        return to_item(run_id, name, record, None)
+
+    def _delete_blob(self, item: Mapping[str, Any]) -> None:
+        if self.blobs and (key := self.entry(item).blob):
+            self.blobs.delete(key)
+
+    def _query(
+        self, run_id: str, condition: str, values: dict[str, str], options: Mapping[str, Any]
+    ) -> Iterator[list[Entry]]:
+        request: dict[str, Any] = {
+            "TableName": self.table,
+            "KeyConditionExpression": "pk = :run" + condition,
+            "ExpressionAttributeValues": {name: {"S": text} for name, text in {":run": run_id, **values}.items()},
+            "ConsistentRead": True,
+            **options,
+        }
+        while True:
+            reply = self._clients.dynamodb.query(**request)
+            if reply["Items"]:
+                yield [self.entry(item) for item in reply["Items"]]
+            if not reply.get("LastEvaluatedKey"):
+                return
+            request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
+
+    def _write_batch(self, requests: Any) -> None:
+        for tries in range(_BATCH_TRIES):
+            if tries:
+                time.sleep(random.uniform(0, 0.01 * 2**tries))
+            reply = self._clients.dynamodb.batch_write_item(RequestItems={self.table: requests})
+            if not (requests := reply.get("UnprocessedItems", {}).get(self.table)):
+                return
+        raise OnceflowError(f"DynamoDB left {len(requests)} deletes undone after {_BATCH_TRIES} tries; try again later")

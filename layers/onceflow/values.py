@@ -1,0 +1,291 @@
+"""JSON values: what may be stored, the form that a replay sees, and when two of them are the same.
+
+orjson alone would change some values silently: it writes NaN as null, reads an integer past 64 bits as a float and
+keeps the last of a repeated key. So every value passes through one walk, which refuses these and names the path.
+"""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import hashlib
+import json
+import math
+import re
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from onceflow.errors import InvalidValue
+
+MAX_VALUE_BYTES = 32 * 1024 * 1024
+MAX_DEPTH = 100
+
+_MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
+_UNSTORABLE_CHARACTER = re.compile("[\x00\ud800-\udfff\ufffe\uffff]")
+
+
+def marshal(value: Any, where: str = "value") -> bytes:
+    """The journal's JSON bytes for `value`. Refuses what `normalize` refuses."""
+    return _encode(_json_form(value, where, MAX_VALUE_BYTES, MAX_DEPTH), where)
+
+
+def normalize(value: Any, where: str = "value") -> Any:
+    """A fresh copy of `value` as a replay would see it. An error names its path, starting from `where`."""
+    form = _json_form(value, where, MAX_VALUE_BYTES, MAX_DEPTH)
+    _encode(form, where)  # the walk knows only a lower bound of the size
+    return form
+
+
+def parse(
+    text: bytes | str, where: str = "value", *, max_bytes: int = MAX_VALUE_BYTES, max_depth: int = MAX_DEPTH
+) -> Any:
+    """Reads JSON from outside. Raises nothing but `InvalidValue`."""
+    if len(text) > max_bytes or len(data := _utf8(text)) > max_bytes:
+        raise _too_large(where, max_bytes)
+    try:
+        value = _DECODER.decode(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InvalidValue(f"{where} is not valid UTF-8, at byte {error.start}") from None
+    except json.JSONDecodeError as error:
+        raise InvalidValue(f"{where} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise InvalidValue(f"{where} is nested more than {max_depth} deep") from None
+    return _json_form(value, where, max_bytes, max_depth)
+
+
+def copy(value: Any) -> Any:
+    """A deep copy of a value that is already in JSON form."""
+    if type(value) is dict:
+        return {key: copy(item) for key, item in value.items()}
+    if type(value) is list:
+        return [copy(item) for item in value]
+    return value
+
+
+def fingerprint(value: Any) -> str:
+    """32 hex digits that identify a value in JSON form, whatever its key order. 1 is 1.0, but is not True."""
+    return hashlib.sha256(orjson.dumps(_whole_floats_as_ints(value), option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def clean_text(text: str, limit: int = 4096) -> str:
+    """Any text, made fit for a record or a queue message: at most `limit` characters, cut in the middle."""
+    if len(text) > limit:
+        note = f" [... cut from {len(text)} characters ...] "
+        kept = (limit - len(note)) // 2
+        text = text[:kept] + note + text[-kept:] if kept > 0 else text[:limit]
+    return _UNSTORABLE_CHARACTER.sub("\ufffd", text)
+
+
+def same_json(a: bytes | str, b: bytes | str) -> bool:
+    """Whether two JSON texts are one value. A text that is invalid or ambiguous equals only the same bytes."""
+    a, b = _utf8(a), _utf8(b)
+    if a == b:
+        return True
+    try:
+        value = _EXACT_DECODER.decode(a.decode())
+        json.dumps(value, ensure_ascii=False, default=str).encode()  # raises on a lone surrogate
+        return bool(value == _EXACT_DECODER.decode(b.decode()))
+    except (ValueError, RecursionError):
+        return False
+
+
+class _Unfit(Exception):
+    """Gathers the path to a refused part, innermost step first, as it rises through the walk."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path: list[str | int] = []
+
+
+class _OutOfRoom(Exception):
+    pass
+
+
+@dataclasses.dataclass
+class _RepeatedKey:
+    """Stands in for an object with a repeated key until the walk, which knows the path, refuses it."""
+
+    key: str
+
+
+class _Walk:
+    """Counts bytes as it goes, so that a small object with many shared parts is refused before it is spelled out."""
+
+    __slots__ = ("max_depth", "room")
+
+    def __init__(self, room: int, max_depth: int) -> None:
+        self.room = room
+        self.max_depth = max_depth
+
+    def form(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            return self._text(value)
+        if kind is int:
+            if not _MIN_INT <= value <= _MAX_INT:
+                raise _Unfit("is an integer past 64 bits, which would lose digits; use a string")
+            return value
+        if kind is dict or kind is list:
+            return self._container(value, depth + 1)
+        if value is None or kind is bool:
+            return value
+        if kind is float:
+            if not math.isfinite(value):
+                raise _Unfit(f"is {'NaN' if math.isnan(value) else 'infinity, or too large a number'}: not JSON")
+            return value
+        return self.form(_plain(value), depth)
+
+    def _text(self, text: str) -> str:
+        self.room -= len(text)
+        if self.room < 0:
+            raise _OutOfRoom
+        if not text.isascii():
+            try:
+                text.encode()
+            except UnicodeEncodeError:
+                raise _Unfit("holds a lone surrogate, which is no Unicode character") from None
+        return text
+
+    def _container(self, value: Any, depth: int) -> Any:
+        if depth > self.max_depth:
+            raise _Unfit(f"is nested more than {self.max_depth} deep, or contains itself")
+        self.room -= 2 * len(value)
+        if self.room < 0:
+            raise _OutOfRoom
+        form = self.form
+        result: Any = [] if type(value) is list else {}
+        try:
+            if type(value) is list:
+                for item in value:
+                    result.append(form(item, depth))
+            else:
+                for key, item in value.items():
+                    result[self._text(key) if type(key) is str else self._key(key)] = form(item, depth)
+        except _Unfit as unfit:
+            step = len(result) if type(value) is list else key
+            if type(value) is list or isinstance(step, str):
+                unfit.path.append(step)
+            raise
+        return result
+
+    def _key(self, key: Any) -> str:
+        if not isinstance(key, str):
+            raise _Unfit(f"has a key of type {type(key).__name__}; a key must be a string")
+        return self._text(str.__str__(key))
+
+
+def _plain(value: Any) -> Any:
+    """Takes an object one step nearer to JSON."""
+    match value:
+        case _RepeatedKey(key):
+            raise _Unfit(f"has the key {clean_text(key, 80)!r} twice")
+        case enum.Enum():
+            return value.value
+        case list() | tuple():
+            return list(value)
+        case Mapping():
+            return dict(value)
+        case str():
+            return str.__str__(value)
+        case int():
+            return int(value)
+        case float():
+            return float(value)
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case decimal.Decimal() if not value.is_finite():
+            raise _Unfit(f"is {'NaN' if value.is_nan() else 'infinity'}: not JSON")
+        case decimal.Decimal() | uuid.UUID():
+            return str(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "__struct_fields__"):
+        import msgspec  # loaded already by whoever made the Struct; others are spared the import
+
+        try:
+            return msgspec.to_builtins(value, builtin_types=(bytes, bytearray, memoryview, decimal.Decimal))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise _Unfit(f"has no JSON form: {error}") from None
+    raise _Unfit(f"is of type {type(value).__name__}, which has no JSON form")
+
+
+def _json_form(value: Any, where: str, max_bytes: int, max_depth: int) -> Any:
+    try:
+        return _Walk(max_bytes, max_depth).form(value, 0)
+    except _Unfit as unfit:
+        path = "".join(map(_path_step, reversed(unfit.path)))
+        raise InvalidValue(f"{where}{clean_text(path, 200)} {unfit.problem}") from None
+    except _OutOfRoom:
+        raise _too_large(where, max_bytes) from None
+    except RecursionError:
+        raise InvalidValue(f"{where} is nested too deeply") from None
+
+
+def _path_step(step: str | int) -> str:
+    return f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
+
+
+def _encode(form: Any, where: str) -> bytes:
+    raw = orjson.dumps(form)
+    if len(raw) > MAX_VALUE_BYTES:
+        raise _too_large(where, MAX_VALUE_BYTES)
+    return raw
+
+
+def _too_large(where: str, max_bytes: int) -> InvalidValue:
+    return InvalidValue(f"{where} is larger than the limit of {max_bytes:,} bytes")
+
+
+def _utf8(text: bytes | str) -> bytes:
+    return text.encode(errors="surrogatepass") if isinstance(text, str) else text
+
+
+def _whole_floats_as_ints(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_floats_as_ints(item) for item in value]
+    if type(value) is float and value.is_integer() and _MIN_INT <= value <= _MAX_INT:
+        return int(value)
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _RepeatedKey:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        return _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return members
+
+
+def _exact_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = _object(pairs)
+    if isinstance(members, _RepeatedKey):
+        raise ValueError("a repeated key")
+    return members
+
+
+def _exact_number(text: str) -> tuple[str, decimal.Decimal | int]:
+    """The sign and significant digits, and their power of ten. That is a Decimal, as `int` refuses long texts."""
+    mantissa, _, exponent = text.lower().partition("e")
+    whole, _, fraction = mantissa.removeprefix("-").partition(".")
+    digits = (whole + fraction).rstrip("0")
+    if not digits:
+        return "0", 0
+    sign = "-" if text.startswith("-") else ""
+    return sign + digits.lstrip("0"), _UNROUNDED.add(decimal.Decimal(exponent or 0), len(whole) - len(digits))
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_UNROUNDED = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
+# The first 22 characters of a longer integer are past 64 bits too, and are quick to convert.
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=lambda digits: int(digits[:22]))
+_EXACT_DECODER = json.JSONDecoder(
+    object_pairs_hook=_exact_object, parse_int=_exact_number, parse_float=_exact_number, parse_constant=_no_constant
+)
