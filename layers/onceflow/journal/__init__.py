@@ -1,1 +1,54 @@
-"""Write-once records per run, and steps that fire at most once."""
+"""Write-once records per run, and steps that fire at most once. Needs a DynamoDB table and nothing else."""
+
+from onceflow.errors import (
+    ConfigError,
+    Conflict,
+    Fail,
+    Interrupt,
+    InvalidValue,
+    NotFound,
+    OnceflowError,
+    Rejected,
+    Retry,
+    UnreadableRecord,
+)
+from onceflow.ids import check_run_id
+from onceflow.journal.decorator import Run, current_run, once
+from onceflow.journal.driver import Safety
+from onceflow.journal.errors import OutcomeUnknown, RunMismatch, StillRunning
+from onceflow.journal.journal import Begun, Journal, RunStart
+from onceflow.journal.record import Claim, Entry, Record
+from onceflow.journal.steplog import StepStatus
+from onceflow.journal.store import Store
+from onceflow.values import marshal, same_json
+
+__all__ = [
+    "Begun",
+    "Claim",
+    "ConfigError",
+    "Conflict",
+    "Entry",
+    "Fail",
+    "Interrupt",
+    "InvalidValue",
+    "Journal",
+    "NotFound",
+    "OnceflowError",
+    "OutcomeUnknown",
+    "Record",
+    "Rejected",
+    "Retry",
+    "Run",
+    "RunMismatch",
+    "RunStart",
+    "Safety",
+    "StepStatus",
+    "StillRunning",
+    "Store",
+    "UnreadableRecord",
+    "check_run_id",
+    "current_run",
+    "marshal",
+    "once",
+    "same_json",
+]

@@ -77,6 +77,10 @@ def to_item(run_id: str, name: str, record: Record, blob: str | None) -> Item:
     return item
 
 
+def unreadable(run_id: str, name: str, why: str) -> UnreadableRecord:
+    return UnreadableRecord(f"record {name!r} of run {run_id!r} cannot be read: {why}")
+
+
 def _checksum(raw: bytes) -> str:
     return hashlib.sha256(raw).hexdigest()[:16]
 
@@ -109,26 +113,26 @@ class Entry:
 
     def read(self) -> Record:
         if (version := self._attribute("v", "N")) != FORMAT:
-            raise self.unreadable(f"its format is {version}, and this version of onceflow reads format {FORMAT}")
+            raise self._unreadable(f"its format is {version}, and this version of onceflow reads format {FORMAT}")
         if not _SALT.fullmatch(self.salt):
-            raise self.unreadable("its salt is not 32 lower-case hex digits, so no journal wrote it")
+            raise self._unreadable("its salt is not 32 lower-case hex digits, so no journal wrote it")
         raw = self._raw()
         if _checksum(raw) != self._attribute("sum"):
-            raise self.unreadable("its text does not match its checksum")
+            raise self._unreadable("its text does not match its checksum")
         return Record(raw, self.salt, self._claim())
 
-    def unreadable(self, why: str) -> UnreadableRecord:
-        return UnreadableRecord(f"record {self.name!r} of run {self.run_id!r} cannot be read: {why}")
+    def _unreadable(self, why: str) -> UnreadableRecord:
+        return unreadable(self.run_id, self.name, why)
 
     def _raw(self) -> bytes:
         if (text := self._attribute("raw")) is not None:
             return text.encode()
         if not (key := self.blob):
-            raise self.unreadable("it has neither a text nor a blob of its own")
+            raise self._unreadable("it has neither a text nor a blob of its own")
         if not self.blobs:
-            raise self.unreadable("its text is in S3, and this journal was given no bucket")
+            raise self._unreadable("its text is in S3, and this journal was given no bucket")
         if (raw := self.blobs.get(key)) is None:
-            raise self.unreadable(f"its blob {key!r} is missing from bucket {self.blobs.bucket!r}")
+            raise self._unreadable(f"its blob {key!r} is missing from bucket {self.blobs.bucket!r}")
         return raw
 
     def _claim(self) -> Claim | None:
@@ -136,7 +140,7 @@ class Entry:
             return None
         holder, until = self._attribute("by"), self._attribute("until", "N") or ""
         if holder is None or not until.isdecimal():
-            raise self.unreadable("its claim needs `by`, a string, and `until`, in whole milliseconds")
+            raise self._unreadable("its claim needs `by`, a string, and `until`, in whole milliseconds")
         return Claim(holder, int(until), self._attribute("msg"))
 
     def _attribute(self, name: str, kind: str = "S") -> str | None:

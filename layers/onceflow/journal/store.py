@@ -56,10 +56,19 @@ class Store:
         return self.entry(reply["Item"]).read() if "Item" in reply else None
 
     def put(
-        self, run_id: str, name: str, record: Record, *, expires_at_ms: int | None = None, extra: Item | None = None
+        self,
+        run_id: str,
+        name: str,
+        record: Record,
+        *,
+        expires_at_ms: int | None = None,
+        extra: Item | None = None,
+        spill_over: int = SPILL_BYTES,
     ) -> None:
         """Writes over whatever is there. DynamoDB removes an expired item days late; until then it can be read."""
-        item = (extra or {}) | self._stage(run_id, name, record, transient=expires_at_ms is not None)
+        item = (extra or {}) | self._stage(
+            run_id, name, record, transient=expires_at_ms is not None, spill_over=spill_over
+        )
         if expires_at_ms is not None:
             item["ttl"] = {"N": str(-(-expires_at_ms // SECOND))}
         old = self._clients.dynamodb.put_item(TableName=self.table, Item=item, ReturnValues="ALL_OLD").get("Attributes")
@@ -95,9 +104,9 @@ class Store:
     def entry(self, item: Mapping[str, Any]) -> Entry:
         return Entry(item, self.blobs)
 
-    def _stage(self, run_id: str, name: str, record: Record, *, transient: bool) -> Item:
+    def _stage(self, run_id: str, name: str, record: Record, *, transient: bool, spill_over: int = SPILL_BYTES) -> Item:
         size = len(record.raw)
-        if self.blobs and size > SPILL_BYTES:
+        if self.blobs and size > min(spill_over, MAX_INLINE_BYTES):
             key = blob_key(run_id, record.salt, transient=transient)
             self.blobs.put(key, record.raw)
             return to_item(run_id, name, record, key)

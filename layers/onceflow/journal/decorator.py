@@ -1,0 +1,145 @@
+"""`@once`: an ordinary function or Lambda handler as a journaled run, keyed by part of its event."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from onceflow.clock import SECOND
+from onceflow.errors import ConfigError
+from onceflow.journal.driver import Safety, check_safety, in_thread
+from onceflow.journal.errors import OutcomeUnknown, RunMismatch, StillRunning
+from onceflow.journal.events import Selector, compile_selector, run_id_for, sent_content
+from onceflow.journal.journal import DEADLINE, Begun, Fn, Journal, RunStart, setting
+from onceflow.values import fingerprint
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CALL = "call"  # the step that is the whole function
+
+_CLOCK_SKEW = 5 * SECOND
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """The run of a `@once` function, as its body sees it."""
+
+    journal: Journal
+    id: str
+
+    def step(self, name: str, fn: Fn, safety: Safety = "side_effect") -> Any:
+        return self.journal.step(self.id, _inner(name), fn, safety)
+
+    async def step_async(self, name: str, fn: Fn, safety: Safety = "side_effect") -> Any:
+        return await self.journal.step_async(self.id, _inner(name), fn, safety)
+
+
+_CURRENT: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+def current_run() -> Run:
+    if not (run := _CURRENT.get()):
+        raise ConfigError("current_run() works only inside a @once function; pass the run to a thread that needs it")
+    return run
+
+
+def once(
+    journal: Journal,
+    name: str,
+    *,
+    key: Selector,
+    payload: Selector | None = sent_content,
+    safety: Safety = "side_effect",
+    argument: str | None = None,
+) -> Callable[[F], F]:
+    """Runs the function at most once for each `key`, and gives later calls its recorded result.
+
+    `name` is part of each run's id. It is not taken from the function, where a rename would repeat every effect.
+    """
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigError(f"the name {name!r} must be 1 to 64 of A-Z a-z 0-9 _ . -, starting with a letter or digit")
+    check_safety(safety)
+    key_of = compile_selector(key, "key")
+    payload_of = compile_selector((lambda _: None) if payload is None else payload, "payload")
+
+    def decorate(fn: F) -> F:
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise ConfigError(f"@once cannot record what the generator {fn.__name__} yields")
+        event_of = _event_reader(fn, argument)
+
+        @contextmanager
+        def running(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Callable[[], Begun]]]:
+            event = event_of(args, kwargs)
+            run = Run(journal, run_id_for(name, key_of(event)))
+            start = RunStart("function", name, input=fingerprint(payload_of(event)))
+            deadline = _deadline(journal, (*args, *kwargs.values()))
+            with setting(_CURRENT, run), setting(DEADLINE, deadline):
+                try:
+                    yield run.id, lambda: _begin(run, start)
+                except OutcomeUnknown as unknown:
+                    if journal.clock() < unknown.status.alive_until:
+                        raise StillRunning(unknown.run_id, unknown.status.alive_until) from None
+                    raise
+
+        @functools.wraps(fn)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with running(args, kwargs) as (run_id, begin):
+                if (begun := begin()).done:
+                    return begun.result
+                return journal.complete(run_id, journal.step(run_id, CALL, lambda: fn(*args, **kwargs), safety))
+
+        @functools.wraps(fn)
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with running(args, kwargs) as (run_id, begin):
+                if (begun := await in_thread(begin)).done:
+                    return begun.result
+                result = await journal.step_async(run_id, CALL, lambda: fn(*args, **kwargs), safety)
+                return await in_thread(lambda: journal.complete(run_id, result))
+
+        return cast(F, call_async if inspect.iscoroutinefunction(fn) else call)
+
+    return decorate
+
+
+def _inner(name: str) -> str:
+    if name == CALL:
+        raise ConfigError(f"the step name {CALL!r} is taken by the @once function itself")
+    return name
+
+
+def _begin(run: Run, start: RunStart) -> Begun:
+    try:
+        return run.journal.begin(run.id, start)
+    except RunMismatch as mismatch:
+        raise RunMismatch(
+            f"the key of run {run.id!r} was first used with another payload. If the two are the same request, "
+            "pass `payload=` to @once, naming the part of the event that must match",
+            mismatch.stored,
+        ) from None
+
+
+def _deadline(journal: Journal, arguments: tuple[Any, ...]) -> int | None:
+    for context in arguments:
+        if hasattr(context, "get_remaining_time_in_millis"):
+            return journal.clock() + int(context.get_remaining_time_in_millis()) + _CLOCK_SKEW
+    return DEADLINE.get()
+
+
+def _event_reader(fn: Callable[..., Any], argument: str | None) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    signature = inspect.signature(fn)
+    names = [name for name in signature.parameters if name not in ("self", "cls")]
+    chosen = argument or next(iter(names), "event")
+    if chosen not in names:
+        raise ConfigError(f"@once takes its key from the parameter {chosen!r}, which {fn.__name__} does not have")
+
+    def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments[chosen]
+
+    return read
