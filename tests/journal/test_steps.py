@@ -249,7 +249,7 @@ def test_listing_side_effects_takes_one_query(journal, clock, wire):
         StepStatus("node:m#1", "a|%7C", "done", 1, effect_ran=True),
         StepStatus("node:m#1", "b", "open", 1, alive_until=until),
     ]
-    assert (journal.scoped_steps("r", "node:m#1", exact=True), wire.take()) == (first, ["Query"])
+    assert (journal.steps_of_scope("r", "node:m#1"), wire.take()) == (first, ["Query"])
     assert set(journal.scoped_steps("r", "node:")) == {
         *first,
         StepStatus("node:m#10", "a", "failed", 1, error="no"),

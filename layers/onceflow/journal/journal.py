@@ -129,10 +129,12 @@ class Journal:
         check_step_name(name)
         return await self._driver(run_id, scope, name, safety, alive_until, guard).run_async(fn)
 
-    def scoped_steps(self, run_id: str, scope_prefix: str = "", *, exact: bool = False) -> list[StepStatus]:
-        """The side-effect steps whose scope starts with `scope_prefix` or, if `exact`, is just that."""
-        check_run_id(run_id, child=True)
-        return list(side_effects(self.store, run_id, scope_prefix, exact=exact))
+    def scoped_steps(self, run_id: str, scope_prefix: str = "") -> list[StepStatus]:
+        """The side-effect steps whose scope starts with `scope_prefix`."""
+        return list(side_effects(self.store, run_id, scope_prefix, exact=False))
+
+    def steps_of_scope(self, run_id: str, scope: str) -> list[StepStatus]:
+        return list(side_effects(self.store, run_id, scope, exact=True))
 
     def resolve(
         self,

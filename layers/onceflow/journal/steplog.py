@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import orjson
 
+from onceflow.ids import check_run_id
 from onceflow.journal.names import ATTEMPT, LATE, check_name, scope_start, slot_name, split_slot_name
 from onceflow.journal.record import Claim, Record, unreadable
 from onceflow.journal.store import Store
@@ -123,6 +124,7 @@ class StepLog:
 
 def side_effects(store: Store, run_id: str, scope: str, *, exact: bool) -> Iterator[StepStatus]:
     """Each step that has ever been claimed. Reads nothing from S3."""
+    check_run_id(run_id, child=True)
     entries = store.entries(run_id, scope_start(scope, exact=exact))
     for (its_scope, name), log in groupby(entries, lambda entry: split_slot_name(entry.name)[:2]):
         slots = list(log)
