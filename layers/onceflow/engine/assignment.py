@@ -1,0 +1,96 @@
+"""A job: what a worker is told about one launch of one attempt."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from onceflow.engine.state import State, Work
+from onceflow.engine.work import action_of, call_of, decides_in_place
+from onceflow.flow.model import Flow, Safety
+from onceflow.values import fingerprint
+
+
+class View(Struct, frozen=True):
+    """The state that a parallel task sees: an execution after its decision `seq`, or at its latest."""
+
+    exec_id: str
+    seq: int | None = None
+
+
+class Assignment(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str  # also the name of the record that claims it
+    exec_id: str
+    node: str
+    key: str
+    generation: int
+    attempt: int
+    launch: int
+    visit: int
+    kind: str
+    safety: Safety
+    timeout_ms: int
+    purpose: Literal["run", "reconcile"] = "run"
+    meta: dict[str, Any] = {}
+    view: View | None = None  # None: the worker sees the live state, and appends the result itself
+    index: int | None = None
+    item: Any = None
+    input: Any = UNSET  # in place of the execution's
+    resume: Any = UNSET
+    output: Any = None  # for a compensator: the result of the task that it undoes
+    lane: str | None = None
+    cache_ttl_ms: int | None = None
+    cache_key: str | None = None
+    halted_step: str | None = None
+    has_steps: bool = False
+    owner: str | None = None  # the child whose task is in doubt, if it is not this execution's
+
+    @property
+    def idempotency_key(self) -> str:
+        return fingerprint([self.owner or self.exec_id, self.key, self.visit])
+
+    @property
+    def step_scope(self) -> str:
+        return step_scope(self.visit, self.key)
+
+
+def job_id(work: Work) -> str:
+    return f"job:{work.generation}:{work.attempt}:{work.launch}"
+
+
+def step_scope(visit: int, key: str) -> str:
+    return f"node:iter:{visit}:{key}"
+
+
+def assign(flow: Flow, state: State, work: Work) -> Assignment:
+    action, call, undo = action_of(flow, work), call_of(flow, work), work.undo
+    doubt = undo if work.role == "doubt" else None
+    view = None
+    if not decides_in_place(state.exec_id, work):
+        view = View(undo.exec_id) if undo else View(state.exec_id, work.seq)
+    return Assignment(
+        id=f"ask:{work.generation}:{work.attempt}:{work.asked}" if work.halt else job_id(work),
+        exec_id=state.exec_id,
+        node=work.node,
+        key=work.key,
+        generation=work.generation,
+        attempt=work.attempt,
+        launch=work.launch,
+        visit=doubt.visit if doubt else work.visit,
+        kind=action.kind,
+        safety=action.safety,
+        timeout_ms=action.timeout_ms,
+        purpose="reconcile" if work.halt else "run",
+        meta=undo.meta if undo else call.meta if call else {},
+        view=view,
+        index=undo.index if undo else work.index if work.role == "item" else None,
+        item=undo.item if undo else work.item,
+        input=work.input,
+        resume=work.resume,
+        output=undo.output if undo else None,
+        lane=None if work.halt else work.lane,
+        cache_ttl_ms=call.cache.ttl_ms if call and call.cache else None,
+        cache_key=work.cache_key,
+        halted_step=work.halt.step if work.halt else None,
+        has_steps=bool(work.steps),
+        owner=doubt.exec_id if doubt else None,
+    )

@@ -1,0 +1,172 @@
+"""`decide`: from a command to events. The commands that callers send are decided here."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from onceflow.engine import commands as cmd
+from onceflow.engine import events as ev
+from onceflow.engine.channels import writes_problem
+from onceflow.engine.cursor import EXPRESSION_FAULTS, fail_on_expression, proceed, take_signal
+from onceflow.engine.ending import close
+from onceflow.engine.limits import MAX_ATTRIBUTE_CHARS, MAX_KEPT_SIGNALS
+from onceflow.engine.reports import on_child_done, on_complete, on_fail, on_interrupt
+from onceflow.engine.state import EXECUTION, Ending, State, Work
+from onceflow.engine.timers import on_timer
+from onceflow.engine.turn import Runner, Turn
+from onceflow.engine.work import launch
+from onceflow.errors import Conflict, Invalid, NotFound, Rejected
+from onceflow.flow.expressions import ExpressionError
+from onceflow.flow.model import Await, Flow
+from onceflow.values import clean_text, fingerprint
+
+
+def decide(
+    flow: Flow,
+    state: State,
+    command: cmd.Command,
+    now: int,
+    *,
+    routed: Collection[str] = (),
+    runner: Runner | None = None,
+) -> list[ev.Event]:
+    """Returns the command's events, already folded into `state`. A refusal is raised, and leaves `state` alone."""
+    turn = Turn(flow, state, now, routed, runner)
+    data = command.data
+    # Reports and timers know that they are stale. These would apply twice, so their ids are kept for ever.
+    token = fingerprint([command.type, command.id])[:20] if isinstance(data, _ONCE_BY_ID) else None
+    if token in state.applied:
+        return []
+    _DECIDERS[type(data)](turn, data)
+    if turn.events:
+        if token:
+            turn.emit(ev.Applied(token=token))
+        proceed(turn)
+    return turn.events
+
+
+def _on_start(turn: Turn, start: cmd.Start) -> None:
+    if turn.state.seq:
+        return
+    flow = turn.flow
+    turn.emit(
+        ev.Started(
+            flow=flow.name,
+            version=flow.version,
+            at=turn.now,
+            input=start.input,
+            channels=flow.channels,
+            parent=start.parent,
+        )
+    )
+    turn.goto = flow.start
+    try:
+        if attributes := {name: _attribute(turn, name, source) for name, source in flow.search_attributes.items()}:
+            turn.emit(ev.Tagged(attributes=attributes))
+    except EXPRESSION_FAULTS as error:
+        fail_on_expression(turn, error)
+
+
+def _attribute(turn: Turn, name: str, source: str) -> Any:
+    value = turn.evaluate(source)
+    if isinstance(value, list | dict) or len(str(value)) > MAX_ATTRIBUTE_CHARS:
+        raise ExpressionError(
+            f"the search attribute {name} must be a number, a boolean or text of up to {MAX_ATTRIBUTE_CHARS} characters"
+        )
+    return value
+
+
+def _require_live(state: State) -> None:
+    if state.finished_at is not None:
+        raise Rejected(f"{state.exec_id} has already ended: it is {state.status}")
+    if state.ending:
+        raise Rejected(f"{state.exec_id} is already ending as {state.ending.status}")
+
+
+def _on_signal(turn: Turn, signal: cmd.Signal) -> None:
+    state = turn.state
+    _require_live(state)
+    awaiting = state.wait if state.wait and state.wait.signal == signal.name else None
+    if not awaiting and sum(map(len, state.kept.values())) >= MAX_KEPT_SIGNALS:
+        raise Rejected(f"{state.exec_id} already keeps {MAX_KEPT_SIGNALS:,} signals that no await has taken")
+    turn.emit(ev.Signalled(name=signal.name, payload=signal.payload))
+    if awaiting:
+        node = turn.flow.by_id[awaiting.node]
+        assert isinstance(node, Await)
+        take_signal(turn, node)
+
+
+def _on_update(turn: Turn, update: cmd.Update) -> None:
+    _require_live(turn.state)
+    if problem := writes_problem(turn.state, update.writes):
+        raise Invalid(problem)
+    turn.emit(ev.Wrote(writes=update.writes))
+
+
+def _on_resume(turn: Turn, resume: cmd.Resume) -> None:
+    work = _open_question(turn, resume)
+    turn.emit(ev.Resumed(generation=work.generation, key=work.key, value=resume.value))
+    launch(turn, work, attempt=1)
+
+
+def _open_question(turn: Turn, resume: cmd.Resume) -> Work:
+    state = turn.state
+    name = resume.key or resume.node
+    asking = [
+        work
+        for work in state.work.values()
+        if work.phase == "interrupted" and resume.node in (work.node, work.key) and resume.key in (None, work.key)
+    ]
+    if resume.generation is not None:
+        asked = [work for work in asking if work.generation == resume.generation]
+        if not asked:
+            raise Conflict(f"question {resume.generation} of {name} is not open: another answer came first")
+        return asked[0]
+    if len(asking) > 1:
+        keys = ", ".join(work.key for work in asking[:50]) + (", ..." if len(asking) > 50 else "")
+        raise Invalid(f"{name} has {len(asking)} open questions, so the answer needs a key: {keys}")
+    if asking:
+        return asking[0]
+    if resume.node.partition("#")[0] not in turn.flow.by_id:
+        raise NotFound(f"the flow {turn.flow.name} has no node {resume.node!r}")
+    _require_live(state)
+    raise Conflict(f"{name} has no open question: it has not asked yet, or another answer came first")
+
+
+def _on_cancel(turn: Turn, cancel: cmd.Cancel) -> None:
+    state = turn.state
+    ending = state.ending
+    if ending is None or (ending.status == "completed" and state.finished_at is None):
+        close(turn, Ending(status="cancelled", error=clean_text(cancel.reason) if cancel.reason else None))
+    elif ending.status != "cancelled" and not cancel.from_parent:
+        _require_live(state)
+
+
+def _on_archive(turn: Turn, archive: cmd.Archive) -> None:
+    state = turn.state
+    if state.finished_at is None:
+        raise Rejected(f"only a finished execution can be archived, and {state.exec_id} is {state.status}")
+    if not state.removal:
+        turn.drop_timer(EXECUTION)
+        turn.emit(ev.Removed(how="archive"))
+
+
+def _on_redispatch(turn: Turn, redispatch: cmd.Redispatch) -> None:
+    if turn.state.finished_at is None:
+        turn.emit(ev.Redispatched())
+
+
+_ONCE_BY_ID = (cmd.Signal, cmd.Update, cmd.Resume, cmd.Redispatch)
+_DECIDERS: dict[type, Callable[[Turn, Any], None]] = {
+    cmd.Start: _on_start,
+    cmd.Complete: on_complete,
+    cmd.Fail: on_fail,
+    cmd.Interrupt: on_interrupt,
+    cmd.Resume: _on_resume,
+    cmd.Signal: _on_signal,
+    cmd.Cancel: _on_cancel,
+    cmd.Update: _on_update,
+    cmd.TimerDue: on_timer,
+    cmd.ChildDone: on_child_done,
+    cmd.Archive: _on_archive,
+    cmd.Redispatch: _on_redispatch,
+}

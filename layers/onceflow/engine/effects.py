@@ -1,0 +1,153 @@
+"""What the outside world must do, as data. Every effect has a derived id, so doing one twice is harmless."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import UNSET, Struct
+
+from onceflow.engine import events as ev
+from onceflow.engine.assignment import Assignment, assign
+from onceflow.engine.commands import Cancel, ChildDone, Command, Start
+from onceflow.engine.state import Parent, State, Status, Timer, Work
+from onceflow.engine.work import child_of
+from onceflow.flow.model import Flow
+
+
+class SendJob(Struct, frozen=True):
+    job: Assignment
+    routed: bool = False
+
+
+class SendCommand(Struct, frozen=True):
+    command: Command
+
+
+class ArmTimer(Struct, frozen=True):
+    timer: Timer
+
+
+class DeleteSchedule(Struct, frozen=True):
+    timer_id: str
+
+
+class UpdateIndex(Struct, frozen=True):
+    with_attributes: bool
+
+
+class MarkComplete(Struct, frozen=True):
+    pass
+
+
+class Remove(Struct, frozen=True):
+    pass
+
+
+class Alert(Struct, frozen=True):
+    metric: Literal["Halts", "Contradictions"]
+    key: str
+
+
+Effect = SendJob | SendCommand | ArmTimer | DeleteSchedule | UpdateIndex | MarkComplete | Remove | Alert
+
+
+def effects(flow: Flow, state: State, events: list[ev.Event], status_before: Status | None) -> list[Effect]:
+    """The effects of one decision. `state` is the state after it, so what it opened and closed again sends nothing."""
+    found: list[Effect] = []
+    touched: dict[int, None] = {}
+    finished = removed = False
+    for event in events:
+        if isinstance(event, (ev.Entered, ev.Succeeded)):
+            continue
+        if isinstance(event, (ev.Launched, ev.ReconcilerAsked)):
+            touched[event.generation] = None
+        elif isinstance(event, ev.Opened):
+            touched[event.work.generation] = None
+        elif isinstance(event, ev.Withdrawn):
+            if (work := state.work.get(event.generation)) and work.child_id:
+                found.append(_cancel_child(state, work.child_id))
+        elif isinstance(event, ev.TimerSet):
+            if state.timers.get(event.timer.owner) is event.timer:
+                found.append(ArmTimer(event.timer))
+        elif isinstance(event, ev.TimerDropped):
+            if event.timer.scheduled:
+                found.append(DeleteSchedule(event.timer.id))
+        elif isinstance(event, ev.Halted):
+            found.append(Alert("Halts", event.key))
+        elif isinstance(event, ev.LateResult):
+            if event.contradicts:
+                found.append(Alert("Contradictions", event.key))
+        else:
+            finished |= isinstance(event, ev.Finished)
+            removed |= isinstance(event, ev.Removed)
+    for generation in touched:
+        if work := state.work.get(generation):
+            found.extend(_dispatch(flow, state, work))
+    if finished:
+        found.extend(_on_finish(state))
+    if removed:
+        found.append(Remove())
+    elif state.status != status_before:
+        found.append(UpdateIndex(with_attributes=status_before is None))
+    return found
+
+
+def owed(flow: Flow, state: State) -> list[Effect]:
+    """All that the state is waiting for or should have caused: whatever a crash may have kept from going out."""
+    found: list[Effect] = [DeleteSchedule(timer_id) for timer_id in state.dropped_schedules]
+    for work in state.work.values():
+        found.extend(_dispatch(flow, state, work))
+        if work.child_id and not work.wanted:
+            found.append(_cancel_child(state, work.child_id))
+    found.extend(ArmTimer(timer) for timer in state.timers.values())
+    if state.finished_at is not None:
+        found.extend(_on_finish(state))
+    found.append(Remove() if state.removal else UpdateIndex(with_attributes=True))
+    return found
+
+
+def standing_alerts(state: State) -> list[Effect]:
+    halts = [Alert("Halts", work.key) for work in state.work.values() if work.halt]
+    return [*halts, *(Alert("Contradictions", v.key) for v in state.verdicts.values() if v.contradicted)]
+
+
+def _dispatch(flow: Flow, state: State, work: Work) -> Iterator[Effect]:
+    if work.phase == "queued":
+        yield SendJob(assign(flow, state, work), routed=work.queued_at is not None)
+    elif work.asking:
+        yield SendJob(assign(flow, state, work))
+    elif work.child_id and work.wanted:
+        above = state.parent or Parent(exec_id="", depth=0)
+        group = state.group_of(work)
+        width = len(group.items) if group else 1
+        start = Start(
+            flow=child_of(flow, work).flow,
+            input=work.input if work.input is not UNSET else work.item if work.role == "item" else state.input,
+            parent=Parent(exec_id=state.exec_id, depth=above.depth + 1, breadth=above.breadth * width),
+        )
+        yield SendCommand(Command("start", work.child_id, start, trace=state.trace))
+
+
+def _cancel_child(state: State, child_id: str) -> Effect:
+    cancel = Cancel(reason=f"its parent {state.exec_id} no longer wants it", from_parent=True)
+    return SendCommand(Command("parent-cancel", child_id, cancel, trace=state.trace))
+
+
+def tell_parent(parent: Parent, done: ChildDone, trace: str | None) -> Command:
+    return Command(f"done:{done.child_id}", parent.exec_id, done, trace=trace)
+
+
+def _on_finish(state: State) -> Iterator[Effect]:
+    assert state.ending is not None
+    yield MarkComplete()
+    if state.parent:
+        done = ChildDone(
+            child_id=state.exec_id,
+            status=state.ending.status,
+            output=state.output,
+            error=state.ending.error,
+            counters=state.counters or None,
+            undo=state.undo or None,
+            uncompensated=state.uncompensated or None,
+            fired=state.fired,
+        )
+        yield SendCommand(tell_parent(state.parent, done, state.trace))

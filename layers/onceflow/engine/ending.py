@@ -1,0 +1,78 @@
+"""How an execution ends: it withdraws what is open, waits for what is in flight, rolls back, and only then finishes."""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from onceflow.engine import events as ev
+from onceflow.engine.evolve import default_output
+from onceflow.engine.halting import halt
+from onceflow.engine.state import EXECUTION, Ending, Failure, Work
+from onceflow.engine.turn import Turn
+from onceflow.engine.work import launch, withdraw
+from onceflow.flow.model import Join, Map, Subflow, Task
+from onceflow.values import copy, normalize
+
+
+def close(turn: Turn, ending: Ending) -> None:
+    """The first failure or cancel stands. Either still wins over a completion that is waiting for stragglers."""
+    state = turn.state
+    turn.goto = None
+    if state.ending and state.ending.status != "completed":
+        return
+    turn.drop_timer(EXECUTION)
+    turn.emit(ev.Closing(ending=ending))
+    withdraw(turn, list(state.work.values()))
+
+
+def fail_execution(turn: Turn, reason: str, error: str, node: str | None) -> None:
+    close(turn, Ending(status="failed", reason=reason, error=error, node=node))
+
+
+def route_failure(turn: Turn, node: Task | Subflow | Map | Join, failure: Failure) -> None:
+    if node.on_failure:
+        turn.goto = node.on_failure
+    else:
+        fail_execution(turn, failure.reason, failure.error, node.id)
+
+
+def wind_down(turn: Turn) -> None:
+    state = turn.state
+    if state.work or state.finished_at is not None or state.ending is None:
+        return
+    if state.group:
+        turn.emit(ev.GroupSettled(node=state.group.join or state.group.node))
+    if state.ending.status == "completed":
+        _finish(turn, _output(turn))
+    elif state.undo:
+        _undo_newest(turn)
+    else:
+        _finish(turn, UNSET)
+
+
+def _output(turn: Turn) -> Any:
+    turn.node = None
+    output = UNSET if turn.flow.output is None else copy(turn.evaluate(turn.flow.output))
+    if turn.state.parent:  # it has to travel in a command
+        normalize(default_output(turn.state) if output is UNSET else output, "output")
+    return output
+
+
+def _finish(turn: Turn, output: Any) -> None:
+    turn.emit(ev.Finished(at=turn.now, output=output))
+    if turn.flow.retention_ms is not None:
+        turn.set_timer(EXECUTION, "expire", turn.now + turn.flow.retention_ms)
+
+
+def _undo_newest(turn: Turn) -> None:
+    undo = turn.state.undo[-1]
+    generation = turn.state.generation + 1
+    if undo.unknown:
+        turn.emit(ev.Opened(work=Work(generation=generation, key=undo.key, node=undo.node, role="doubt")))
+        error = "the rollback cannot tell whether this task took effect, and so whether to compensate it"
+        halt(turn, turn.state.work[generation], "outcome_unknown", error)
+        return
+    effect = undo.compensator.safety == "side_effect"
+    work = Work(generation=generation, key=f"undo:{undo.key}", node=undo.node, role="undo", effect=effect)
+    turn.emit(ev.Opened(work=work))
+    launch(turn, turn.state.work[generation], attempt=1)

@@ -1,0 +1,263 @@
+"""Forks and reruns: a new execution from a point in another's log, unless that could repeat a side effect."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from onceflow.engine import events as ev
+from onceflow.engine.channels import writes_problem
+from onceflow.engine.commands import Fork
+from onceflow.engine.cursor import EXPRESSION_FAULTS, begin, fail_on_expression, proceed
+from onceflow.engine.evolve import clone, evolve, seal
+from onceflow.engine.groups import open_member
+from onceflow.engine.state import EXECUTION, Origin, State, Work
+from onceflow.engine.turn import Turn
+from onceflow.engine.work import open_work
+from onceflow.errors import Invalid, NotFound, Rejected
+from onceflow.flow.graph import reachable
+from onceflow.flow.model import END, Fanout, Flow, Map, Node, Subflow, Task
+from onceflow.values import copy
+
+Position = tuple[int, int]  # a decision's seq, and how many of its events come before the cut
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """What the engine may know about the execution that is forked."""
+
+    exec_id: str
+    flow: Flow
+    decisions: Callable[[], Iterable[ev.Decision]]
+    open_steps: Callable[[Work], list[str]]  # inner side effects of work that has not reported yet
+    has_effects: Callable[[str], bool]  # whether the child flow of this name, or one below it, has a side effect
+
+
+class _Cut(Struct, kw_only=True):
+    state: State
+    latest: State
+    fired: dict[str, str]  # the effects that the fork would do again, each with its node
+
+
+def decide_fork(
+    flow: Flow, state: State, fork: Fork, source: Source, now: int, *, routed: Collection[str] = ()
+) -> list[ev.Event]:
+    """Like `decide`. `flow` is the version that the fork runs on, and `state` is empty."""
+    node = _rerun_node(flow, source.flow, fork)
+    position, keeps_group = _find_cut(source, fork, node)
+    cut = _replay(source, position, keeps_group)
+    past = cut.state
+    if node:
+        past.work, past.wait, past.ending = {}, None, None
+        if past.group:
+            past.group.cursor, past.group.failures = 0, {}
+    elif past.ending and past.ending.status != "completed":
+        raise Rejected(
+            f"{source.exec_id} was already {past.ending.status} at seq {fork.seq}; fork it earlier, or rerun"
+        )
+    reopened = [work for work in past.work.values() if work.wanted]
+    if not fork.repeat_effects:
+        _refuse_repeats(source, cut, reachable(flow, [node.id] if node else _resting_on(past)))
+    inherited = _inherit(past, state.exec_id, flow, now)
+    if fork.writes and (problem := writes_problem(inherited, fork.writes)):
+        raise Invalid(problem)
+
+    turn = Turn(flow, state, now, routed, None)
+    turn.emit(ev.Forked(origin=Origin(exec_id=source.exec_id, seq=position[0]), state=inherited))
+    if fork.writes:
+        turn.emit(ev.Wrote(writes=fork.writes))
+    try:
+        _go_on(turn, past, reopened, node)
+    except EXPRESSION_FAULTS as error:
+        fail_on_expression(turn, error)
+    proceed(turn)
+    return turn.events
+
+
+def _rerun_node(flow: Flow, source_flow: Flow, fork: Fork) -> Node | None:
+    if (fork.seq is None) == (fork.node is None):
+        raise Invalid("a fork needs either `seq` or, to rerun, `node`")
+    if fork.node is None:
+        if flow.version != source_flow.version:
+            raise Invalid("only a rerun, which names its `node`, can move to another version")
+        return None
+    if fork.node not in flow.by_id:
+        raise NotFound(f"version {flow.version} of {flow.name} has no node {fork.node!r}")
+    fanouts = (node for node in flow.nodes if isinstance(node, Fanout) and fork.node in (node.next, *node.branches))
+    return next(fanouts, flow.by_id[fork.node])
+
+
+def _find_cut(source: Source, fork: Fork, node: Node | None) -> tuple[Position, bool]:
+    """Also says whether the cut keeps a group open, so that only its failed members run again."""
+    if node is None:
+        return (fork.seq or 0, -1), False
+    entry: Position | None = None
+    partial: Position | None = None
+    state = State(exec_id=source.exec_id)
+    for decision in source.decisions():
+        for offset, event in enumerate(decision.events):
+            if isinstance(event, ev.Entered) and event.node == node.id:
+                entry, partial = (decision.seq, offset), None
+            elif isinstance(event, ev.GroupSettled) and _left_some_undone(state, node):
+                partial = (decision.seq, offset)
+            evolve(state, event)
+        seal(state, decision)
+    if partial and (fork.only_failed or entry is None):
+        return partial, True
+    if entry is None:
+        inherited = f"; it is a fork, so rerun {state.origin.exec_id} instead" if state.origin else ""
+        raise Rejected(f"{source.exec_id} never entered {node.id}{inherited}")
+    return entry, False
+
+
+def _left_some_undone(state: State, node: Node) -> bool:
+    group = state.group
+    if group is None or group.node != node.id or len(group.outputs) == len(group.items):
+        return False
+    if isinstance(node, Fanout):
+        return (group.join, group.items) == (node.next, list(node.branches))
+    return isinstance(node, Map) and group.join is None
+
+
+def _replay(source: Source, position: Position, keeps_group: bool) -> _Cut:
+    state = State(exec_id=source.exec_id)
+    at_cut: State | None = None
+    fired: dict[str, str] = {}
+    unsuccessful: dict[str, str] = {}  # what members of the latest group fired without succeeding
+    for decision in source.decisions():
+        for offset, event in enumerate(decision.events):
+            if (decision.seq, offset) == position:
+                at_cut = clone(state)
+                fired.update(unsuccessful if keeps_group else {})
+            if isinstance(event, ev.GroupOpened):
+                unsuccessful.clear()
+            elif isinstance(event, ev.WorkFact):
+                _track(state, event, fired if at_cut else unsuccessful, settled_too=at_cut is not None)
+            evolve(state, event)
+        seal(state, decision)
+        if (decision.seq, -1) == position:
+            at_cut = clone(state)
+    if at_cut is None:
+        raise NotFound(f"{source.exec_id} has no decision {position[0]}: its latest is {state.seq}")
+    for work in state.work.values():
+        fired.update(dict.fromkeys(_step_labels(work, [*work.steps, *source.open_steps(work)]), work.node))
+    return _Cut(state=at_cut, latest=state, fired=fired)
+
+
+def _step_labels(work: Work, steps: Iterable[str]) -> list[str]:
+    return [f"{work.key}/{step}" for step in steps]
+
+
+def _track(state: State, event: ev.WorkFact, fired: dict[str, str], settled_too: bool) -> None:
+    work = state.work.get(event.generation)
+    if work is None:
+        if isinstance(event, ev.LateResult) and event.error is None:
+            fired[event.key] = event.key.partition("#")[0]
+        return
+    if work.undo:
+        return
+    labels: list[str] = []
+    if isinstance(event, ev.ChildEnded) and event.fired:
+        labels = [work.key]
+    elif isinstance(event, ev.Succeeded | ev.Failed | ev.Dropped):
+        labels = _step_labels(work, work.steps)
+        if isinstance(event, ev.Succeeded):
+            if not settled_too:
+                fired.pop(work.key, None)
+                return
+            labels += [work.key] if work.effect else []
+        elif work.phase == "child" and work.wanted and isinstance(event, ev.Dropped):
+            labels.append(work.key)  # an abandoned child goes on, unseen
+    fired.update(dict.fromkeys(labels, work.node))
+
+
+def _resting_on(state: State) -> list[str]:
+    if state.ending:
+        return []
+    nodes = [work.node for work in state.work.values() if work.wanted]
+    if state.group:
+        nodes.append(state.group.join or state.group.node)
+    if state.wait:
+        nodes.append(state.wait.node)
+    return nodes
+
+
+def _refuse_repeats(source: Source, cut: _Cut, ahead: set[str]) -> None:
+    latest = cut.latest
+    still_open = {work.node for work in latest.work.values() if not work.undo}
+    may_fire = [
+        node_id
+        for node_id in sorted(still_open | reachable(source.flow, _resting_on(latest)))
+        if node_id in ahead and _is_effectful(source, source.flow.by_id[node_id])
+    ]
+    rolling_back = latest.ending is not None and latest.ending.status != "completed"
+    problems = {
+        "could repeat side effects that the source has fired": [
+            key for key, node in cut.fired.items() if node in ahead
+        ],
+        "could repeat side effects that the source may still fire": may_fire,
+        "would build on effects that the source's rollback undoes": [u.key for u in cut.state.undo if rolling_back],
+    }
+    found = [f"{what}: {_some(names)}" for what, names in problems.items() if names]
+    if found:
+        raise Rejected(f"the fork {'; and '.join(found)}. Set repeat_effects to fork all the same")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def _is_effectful(source: Source, node: Node) -> bool:
+    if isinstance(node, Task | Map) and node.call:
+        return node.call.action.safety == "side_effect"
+    return isinstance(node, Subflow | Map) and node.child is not None and source.has_effects(node.child.flow)
+
+
+def _inherit(past: State, exec_id: str, flow: Flow, now: int) -> State:
+    """The data, but no claim, parent, timer or duty to compensate."""
+    channels = {}
+    for name, channel in flow.channels.items():
+        if name in past.channels and channel.reducer not in ("replace", past.reducers[name]):
+            raise Rejected(f"version {flow.version} changes the reducer of the channel {name}, which holds data")
+        channels[name] = past.channels.get(name, copy(channel.default))
+    return State(
+        exec_id=exec_id,
+        flow=flow.name,
+        version=flow.version,
+        started_at=now,
+        attributes=past.attributes,
+        input=past.input,
+        reducers={name: channel.reducer for name, channel in flow.channels.items()},
+        channels=channels,
+        results=past.results,
+        signals=past.signals,
+        visits=past.visits,
+        counters=past.counters,
+        errors=past.errors,
+        branches=past.branches,
+        last_node=past.last_node,
+        failed_items=past.failed_items,
+        steps=past.steps,
+        generation=past.generation,
+        group=replace(past.group, seq=1, open=0) if past.group and not past.ending else None,
+        kept=past.kept,
+    )
+
+
+def _go_on(turn: Turn, past: State, reopened: list[Work], rerun: Node | None) -> None:
+    group = turn.state.group
+    if past.ending:
+        turn.goto = END
+    elif rerun and not group:
+        turn.goto = rerun.id
+    elif past.wait:
+        timer = past.timers.get(EXECUTION)
+        if timer and timer.purpose == "continue":
+            turn.goto = past.wait.node
+        else:
+            begin(turn, turn.flow.by_id[past.wait.node])  # a wait starts afresh, or an old one would time out at once
+    for work in reopened:
+        node = turn.flow.by_id[work.node]
+        if group and work.index is not None:
+            open_member(turn, group, work.index, work.resume)
+        elif isinstance(node, Task | Subflow):
+            open_work(turn, node, resume=work.resume)

@@ -1,0 +1,54 @@
+"""Entering a halt, and when the reconciler is asked about it."""
+
+from onceflow.engine import events as ev
+from onceflow.engine.state import FOREVER, Halt, Work
+from onceflow.engine.turn import Turn
+from onceflow.engine.work import action_of, doubled
+from onceflow.values import clean_text
+
+
+def halt(
+    turn: Turn,
+    work: Work,
+    reason: str,
+    error: str,
+    *,
+    traceback: str | None = None,
+    step: str | None = None,
+    running_until: int | None = None,
+) -> None:
+    if work.halt:
+        # The only news about a halted attempt is that its holder has stopped, or that its effect did run.
+        stopped = work.halt.running_until is not None and running_until is None
+        if not stopped and reason in (work.halt.reason, "outcome_unknown"):
+            return
+    turn.drop_timer(work.generation)
+    details = Halt(
+        reason=reason,
+        error=clean_text(error),
+        at=turn.now,
+        traceback=traceback and clean_text(traceback, 8192),
+        step=step,
+        running_until=running_until,
+    )
+    turn.emit(ev.Halted(generation=work.generation, key=work.key, halt=details))
+    if reason in ("outcome_unknown", "invalid_output"):
+        schedule_reconciler(turn, work)
+
+
+def schedule_reconciler(turn: Turn, work: Work) -> None:
+    assert work.halt is not None
+    action = action_of(turn.flow, work)
+    # The provider's records settle only after the holder has stopped.
+    until = work.halt.running_until
+    stopped_at = turn.now if until is None or until == FOREVER else max(turn.now, until)
+    # A reconciler that keeps granting attempts to a task that keeps raising slows down too.
+    rounds = work.asked + max(0, work.attempt - action.retry.max_attempts)
+    delay = doubled(max(action.reconcile_after_ms, 1000), rounds) if rounds else action.reconcile_after_ms
+    turn.set_timer(work.generation, "reconcile", stopped_at + delay)
+
+
+def note_undecided(turn: Turn, work: Work, note: str) -> None:
+    if work.asking:
+        turn.emit(ev.Undecided(generation=work.generation, key=work.key, note=clean_text(note)))
+        schedule_reconciler(turn, work)

@@ -1,0 +1,15 @@
+"""The engine's stated limits."""
+
+from onceflow.clock import DAY, MINUTE
+
+MAX_MAP_ITEMS = 100_000
+MAX_OPEN_ITEMS = 1_000  # a cancel withdraws each open item with a write, and must fit one invocation
+MAX_KEPT_SIGNALS = 10_000
+MAX_CHILD_DEPTH = 16
+MAX_CHILD_BREADTH = 1_000_000  # the product of the widths of the maps and fanouts above a child
+MAX_ENTRIES_PER_DECISION = 2_000  # a loop with no task in it takes a breath, so that a cancel can land
+MAX_BACKOFF_MS = DAY
+MAX_MESSAGE_DELAY_MS = 15 * MINUTE  # SQS's limit; a longer timer needs a schedule
+REMEMBERED_SCHEDULES = 100
+REMEMBERED_STEPS = 10
+MAX_ATTRIBUTE_CHARS = 1_024

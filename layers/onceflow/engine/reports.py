@@ -1,0 +1,157 @@
+"""Reports from tasks and children. This is where a side effect's doubt becomes a halt, and never a second try."""
+
+from onceflow.engine import events as ev
+from onceflow.engine.commands import ChildDone, Complete, Fail, Interrupt, Report
+from onceflow.engine.halting import halt, note_undecided
+from onceflow.engine.limits import REMEMBERED_STEPS
+from onceflow.engine.settling import count_usage, failure_of, give_up, result_problem, succeed
+from onceflow.engine.state import State, Work
+from onceflow.engine.turn import Turn
+from onceflow.engine.verdicts import note_late_result, resolve
+from onceflow.engine.work import action_of, backoff_ms, drop, launch
+
+_INTERRUPT_FIX = (
+    "a side effect raised Interrupt, and resuming would repeat it; give the node `safety: idempotent` or "
+    "`read_only` and put its effects in job.step, or ask in a node of its own"
+)
+
+
+def on_complete(turn: Turn, report: Complete) -> None:
+    if report.resolution:
+        return resolve(turn, report, report.resolution)
+    work = _reporting_work(turn.state, report)
+    if work is None:
+        return note_late_result(turn, report)
+    before = len(turn.events)
+    if problem := result_problem(turn, work, report):
+        _unusable_result(turn, work, report, problem)
+    else:
+        _note_steps(turn, work, report)
+        succeed(turn, work, report.output, report.writes, report.next, report.cached)
+    return _count_once(turn, before, work, report)
+
+
+def on_fail(turn: Turn, report: Fail) -> None:
+    if report.resolution:
+        return resolve(turn, report, report.resolution)
+    work = _reporting_work(turn.state, report)
+    if work is None:
+        return note_late_result(turn, report)
+    if report.reason == "undecided":
+        return note_undecided(turn, work, report.error)
+    if report.launch not in (None, work.launch) or report.holder not in (None, work.claim and work.claim.holder):
+        return None
+    before = len(turn.events)
+    _note_steps(turn, work, report)
+    _failed_attempt(turn, work, report)
+    return _count_once(turn, before, work, report)
+
+
+def on_interrupt(turn: Turn, report: Interrupt) -> None:
+    work = _reporting_work(turn.state, report)
+    if work is None:
+        return
+    before = len(turn.events)
+    _note_steps(turn, work, report)
+    if work.effect:
+        halt(turn, work, "outcome_unknown", _INTERRUPT_FIX)
+    elif not work.wanted:
+        drop(turn, work)
+    else:
+        turn.drop_timer(work.generation)
+        turn.emit(ev.Interrupted(generation=work.generation, key=work.key, payload=report.payload))
+    _count_once(turn, before, work, report)
+
+
+def on_child_done(turn: Turn, report: ChildDone) -> None:
+    work = next((work for work in turn.state.work.values() if work.child_id == report.child_id), None)
+    if work is None:
+        return
+    if report.undo or report.uncompensated or report.fired:
+        turn.emit(
+            ev.ChildEnded(
+                generation=work.generation,
+                key=work.key,
+                undo=report.undo or [],
+                uncompensated=report.uncompensated or {},
+                fired=report.fired,
+            )
+        )
+    if report.status == "completed":
+        succeed(turn, work, report.output)
+    elif report.status == "cancelled" and not work.wanted:
+        drop(turn, work)
+    else:
+        error = f"child {report.child_id} {report.status}" + (f": {report.error}" if report.error else "")
+        give_up(turn, work, "child_failed", error, doubtful=False)
+    count_usage(turn, report.counters, work.node)
+
+
+def _reporting_work(state: State, report: Report) -> Work | None:
+    """None if the report is stale."""
+    work = state.work.get(report.generation)
+    if work and (work.key, work.attempt) == (report.key, report.attempt):
+        return work if work.phase in ("queued", "running", "halted") and work.role != "doubt" else None
+    return None
+
+
+def _count_once(turn: Turn, before: int, work: Work, report: Report) -> None:
+    """A repeat of the report that halted the work emits nothing, and must not count again."""
+    if len(turn.events) > before:
+        count_usage(turn, report.usage, work.node)
+
+
+def _note_steps(turn: Turn, work: Work, report: Report) -> None:
+    if report.steps:
+        steps = tuple(dict.fromkeys((*work.steps, *(name[:256] for name in report.steps))))[:REMEMBERED_STEPS]
+        if steps != work.steps:
+            turn.emit(ev.Stepped(generation=work.generation, key=work.key, steps=steps))
+
+
+def _unusable_result(turn: Turn, work: Work, report: Report, problem: str) -> None:
+    _note_steps(turn, work, report)
+    if work.effect or work.undo:
+        halt(turn, work, "invalid_output", f"the effect ran, but its result cannot be used: {problem}")
+    else:
+        give_up(turn, work, "invalid_output", problem, doubtful=True)
+
+
+def _failed_attempt(turn: Turn, work: Work, report: Fail) -> None:
+    reason = report.reason or "error"
+    doubtful = report.uncertain or reason in ("timeout", "worker_lost")
+    if reason == "outcome_unknown" or (doubtful and work.effect):
+        halt(
+            turn,
+            work,
+            "outcome_unknown",
+            report.error,
+            traceback=report.traceback,
+            step=report.step,
+            running_until=report.running_until,
+        )
+    elif reason == "invalid_output":
+        _unusable_result(turn, work, report, report.error)
+    elif reason in ("not_started", "worker_lost"):
+        if doubtful:
+            turn.emit(ev.Lost(generation=work.generation, key=work.key))
+        if work.wanted:
+            launch(turn, work, attempt=work.attempt, launch=work.launch + 1)
+        else:
+            drop(turn, work)
+    elif report.retryable and work.wanted and work.attempt < action_of(turn.flow, work).retry.max_attempts:
+        _retry(turn, work, reason, report.error, doubtful)
+    elif work.role == "undo":
+        halt(turn, work, reason, f"the compensator failed: {report.error}", traceback=report.traceback)
+    else:
+        # `Fail` settles that nothing happened; a last `Retry` speaks only for its own attempt.
+        doubtful = doubtful or (work.doubtful and report.retryable)
+        give_up(turn, work, reason, report.error, doubtful=doubtful, traceback=report.traceback)
+
+
+def _retry(turn: Turn, work: Work, reason: str, error: str, doubtful: bool) -> None:
+    failure = failure_of(work, reason, error)
+    turn.emit(ev.AttemptFailed(generation=work.generation, key=work.key, failure=failure, doubtful=doubtful))
+    if delay := backoff_ms(action_of(turn.flow, work).retry, work.attempt):
+        turn.set_timer(work.generation, "retry", turn.now + delay)
+    else:
+        launch(turn, work, attempt=work.attempt + 1)

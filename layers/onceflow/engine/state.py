@@ -1,0 +1,223 @@
+"""An execution's state. Snapshots store it as it is, so a default here is part of the stored format."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from onceflow.flow.model import Action, Reducer
+
+Status = Literal["running", "waiting", "halted", "quarantined", "completed", "failed", "cancelled"]
+FinalStatus = Literal["completed", "failed", "cancelled"]
+Outcome = Literal["done", "retry", "failed"]
+Purpose = Literal["wake", "continue", "retry", "reconcile", "deadline", "expire"]
+
+EXECUTION = 0  # owns the timers that belong to no work; generations start at 1
+FOREVER = 2**53 - 1  # the largest integer that every JSON reader keeps
+
+
+class Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Parent(Value, frozen=True, kw_only=True):
+    exec_id: str
+    depth: int = 1
+    breadth: int = 1
+
+
+class Origin(Value, frozen=True, kw_only=True):
+    exec_id: str
+    seq: int
+
+
+class Claim(Value, frozen=True, kw_only=True):
+    holder: str
+    job: str  # the job whose message stays in the queue while this claim is open
+    until: int  # Lambda will have killed the holder by then
+
+
+class Failure(Value, frozen=True, kw_only=True):
+    error: str
+    reason: str
+    attempt: int
+    index: int | None = None
+
+
+class Halt(Value, frozen=True, kw_only=True):
+    reason: str
+    error: str
+    at: int
+    traceback: str | None = None
+    step: str | None = None
+    running_until: int | None = None
+
+
+class Verdict(Value, frozen=True, kw_only=True):
+    key: str
+    generation: int
+    attempt: int
+    outcome: Outcome
+    by: str
+    at: int
+    evidence: Any = None
+    step: str | None = None
+    digest: str | None = None  # of the output that was given
+    expects_result: bool = False  # the holder's own report may still come
+    contradicted: bool = False
+
+
+class Undo(Value, frozen=True, kw_only=True):
+    """A completed task that a rollback must compensate. It stands alone, because it may travel to a parent."""
+
+    exec_id: str
+    key: str
+    node: str
+    visit: int
+    kind: str
+    compensator: Action
+    output: Any = None
+    meta: dict[str, Any] = {}
+    index: int | None = None
+    item: Any = None
+    unknown: bool = False  # nobody knows whether the task took effect
+
+
+class Timer(Value, frozen=True, kw_only=True):
+    id: str
+    owner: int
+    purpose: Purpose
+    due: int
+    scheduled: bool = False  # too far off for a delayed message
+
+
+class Wait(Value, frozen=True, kw_only=True):
+    node: str
+    signal: str | None = None
+
+
+class Ending(Value, frozen=True, kw_only=True):
+    status: FinalStatus
+    reason: str | None = None
+    error: str | None = None
+    node: str | None = None
+
+
+class Work(Struct, kw_only=True, omit_defaults=True):
+    """One task, compensation or child that has been opened and has not settled."""
+
+    generation: int
+    key: str
+    node: str
+    # A `doubt` is a past task whose unknown outcome a rollback has met.
+    role: Literal["step", "branch", "item", "undo", "doubt"] = "step"
+    # `queued` work is claimed by a record of its own, so it may be running; `running` was claimed in the log.
+    phase: Literal["queued", "running", "backoff", "interrupted", "halted", "child"] = "queued"
+    visit: int = 0  # the first generation of this visit, which a resume keeps
+    seq: int = 0  # the decision that opened it
+    attempt: int = 1
+    launch: int = 0  # counts the deliveries that used up no attempt
+    lost: int = 0
+    wanted: bool = True
+    effect: bool = False
+    doubtful: bool = False  # an earlier attempt may have taken effect
+    steps: tuple[str, ...] = ()
+    group: int | None = None
+    index: int | None = None
+    item: Any = None
+    input: Any = UNSET
+    resume: Any = UNSET
+    question: Any = None
+    lane: str | None = None
+    cache_key: str | None = None
+    child_id: str | None = None
+    undo: Undo | None = None
+    claim: Claim | None = None
+    halt: Halt | None = None
+    asked: int = 0  # how often the reconciler has been asked
+    asking: bool = False
+    queued_at: int | None = None  # for a routed job
+
+
+class Group(Struct, kw_only=True, omit_defaults=True):
+    """The open fanout or map. A fanout's items are the ids of its branches."""
+
+    id: int
+    node: str
+    seq: int
+    items: list[Any]
+    join: str | None = None
+    cursor: int = 0
+    open: int = 0
+    outputs: dict[int, Any] = {}
+    failures: dict[int, Failure] = {}
+
+
+class State(Struct, kw_only=True, omit_defaults=True):
+    exec_id: str
+    flow: str = ""
+    version: str = ""
+    seq: int = 0
+    started_at: int = 0
+    updated_at: int = 0
+    finished_at: int | None = None
+    parent: Parent | None = None
+    origin: Origin | None = None
+    trace: str | None = None
+    attributes: dict[str, Any] = {}
+
+    input: Any = None
+    reducers: dict[str, Reducer] = {}
+    channels: dict[str, Any] = {}
+    results: dict[str, Any] = {}
+    signals: dict[str, Any] = {}
+    visits: dict[str, int] = {}
+    counters: dict[str, int | float] = {}
+    errors: dict[str, dict[str, Any]] = {}
+    branches: dict[str, Any] = {}
+    last_node: str | None = None
+    failed_items: dict[str, list[int]] = {}
+    output: Any = None
+
+    steps: int = 0
+    generation: int = 0
+    work: dict[int, Work] = {}
+    group: Group | None = None
+    wait: Wait | None = None
+    kept: dict[str, list[Any]] = {}
+    timers: dict[int, Timer] = {}  # by owner: each has at most one
+    timer_count: int = 0
+    dropped_schedules: list[str] = []
+    applied: set[str] = set()
+    verdicts: dict[str, Verdict] = {}
+
+    fired: bool = False
+    undo: list[Undo] = []
+    undone: list[str] = []
+    uncompensated: dict[str, int] = {}
+    ending: Ending | None = None
+    removal: Literal["archive", "delete"] | None = None
+
+    @property
+    def status(self) -> Status:
+        if self.ending and self.finished_at is not None:
+            return self.ending.status
+        phases = {work.phase for work in self.work.values()}
+        if "halted" in phases:
+            return "halted"
+        return "waiting" if phases <= {"backoff", "interrupted"} else "running"
+
+    def group_of(self, work: Work) -> Group | None:
+        """None also for a straggler, whose group has settled without it."""
+        return self.group if self.group and self.group.id == work.group else None
+
+
+SHARED_VARIABLES = ("input", "channels", "results", "signals", "visits", "counters", "errors", "branches", "last_node")
+
+
+def variables(state: State) -> dict[str, Any]:
+    """What expressions and tasks can see. The values are the state's own, not copies."""
+    return {name: getattr(state, name) for name in SHARED_VARIABLES}
+
+
+def verdict_id(generation: int, attempt: int, step: str | None = None) -> str:
+    return f"{generation}:{attempt}:{step or ''}"
