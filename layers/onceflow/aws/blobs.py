@@ -1,5 +1,7 @@
 """Bytes in S3, by key."""
 
+from collections.abc import Container
+
 from botocore.exceptions import ClientError
 
 from onceflow.aws.clients import Clients
@@ -26,11 +28,11 @@ class Blobs:
     def delete(self, key: str) -> None:
         self._clients.s3.delete_object(Bucket=self.bucket, Key=key)
 
-    def delete_prefix(self, prefix: str) -> None:
+    def delete_prefix(self, prefix: str, keep: Container[str] = ()) -> None:
         s3 = self._clients.s3
         # A page holds at most 1,000 keys, which is also the most that one delete takes.
         for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix):
-            if not (found := page.get("Contents")):
+            if not (found := [blob for blob in page.get("Contents", []) if blob["Key"] not in keep]):
                 continue
             reply = s3.delete_objects(
                 Bucket=self.bucket, Delete={"Objects": [{"Key": blob["Key"]} for blob in found], "Quiet": True}

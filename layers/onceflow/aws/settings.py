@@ -26,6 +26,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     listing_shards: int = 4
     routes: str = ""
     app: str = "app:app"
+    intake_flow: str = ""
+    intake_queue_url: str = ""
+    dead_letter_queues: str = ""
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Settings":
@@ -42,5 +45,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def routed_queues(self) -> dict[str, str]:
         """The queue URL of each kind that runs elsewhere, from `kind=url,kind=url`."""
-        pairs = (route.partition("=") for route in self.routes.split(",") if route.strip())
-        return {kind.strip(): url.strip() for kind, _, url in pairs}
+        return _pairs(self.routes)
+
+    @cached_property
+    def dead_letter_sources(self) -> dict[str, str]:
+        """The function that gave up on the messages of each dead-letter queue, from `arn=function,arn=function`."""
+        return _pairs(self.dead_letter_queues)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
+    return {name.strip(): value.strip() for name, _, value in pairs}

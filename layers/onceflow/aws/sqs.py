@@ -1,0 +1,120 @@
+"""Sending to SQS, and the messages that Lambda hands over from it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+from msgspec import Struct
+
+from onceflow.aws.clients import Clients
+from onceflow.errors import OnceflowError
+
+if TYPE_CHECKING:
+    from mypy_boto3_sqs.type_defs import SendMessageBatchRequestEntryTypeDef
+
+AWS_ERRORS = (BotoCoreError, ClientError)
+MAX_BODY_BYTES = 96 * 1024  # ten of them, with attributes, stay under the 1 MiB that a batch may hold
+_BATCH_SIZE = 10
+_BATCH_TRIES = 3
+
+
+class SendFailed(OnceflowError):
+    pass
+
+
+class Outgoing(Struct, frozen=True):
+    body: str
+    group: str | None = None
+    dedup_id: str | None = None
+    delay_seconds: int = 0
+    attributes: Mapping[str, str | None] = {}
+
+
+class Incoming(Struct, frozen=True, kw_only=True):
+    id: str
+    receipt: str
+    body: str
+    receive_count: int
+    group: str | None
+    source_arn: str
+    attributes: dict[str, str]
+
+    @property
+    def redelivered(self) -> bool:
+        return self.receive_count > 1
+
+
+def as_body(json_text: bytes) -> str:
+    """JSON encoders leave these two characters raw, and SQS refuses them."""
+    return json_text.decode().replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+
+
+def incoming(event: Mapping[str, Any]) -> list[Incoming]:
+    return [
+        Incoming(
+            id=record["messageId"],
+            receipt=record["receiptHandle"],
+            body=record["body"],
+            receive_count=int(record["attributes"]["ApproximateReceiveCount"]),
+            group=record["attributes"].get("MessageGroupId"),
+            source_arn=record["eventSourceARN"],
+            attributes={
+                name: attribute["stringValue"]
+                for name, attribute in (record.get("messageAttributes") or {}).items()
+                if attribute.get("stringValue")
+            },
+        )
+        for record in event["Records"]
+    ]
+
+
+def batch_response(failed: Iterable[Incoming]) -> dict[str, Any]:
+    return {"batchItemFailures": [{"itemIdentifier": message.id} for message in failed]}
+
+
+class Sqs:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+
+    def send(self, url: str, messages: Sequence[Outgoing]) -> None:
+        if len(messages) == 1:
+            self._clients.sqs.send_message(QueueUrl=url, **_fields(messages[0]))
+            return
+        for start in range(0, len(messages), _BATCH_SIZE):
+            self._send_batch(url, messages[start : start + _BATCH_SIZE])
+
+    def _send_batch(self, url: str, messages: Sequence[Outgoing]) -> None:
+        """A batch can fail in part, with HTTP 200."""
+        fields: list[Any] = [{"Id": str(number), **_fields(message)} for number, message in enumerate(messages)]
+        entries: list[SendMessageBatchRequestEntryTypeDef] = fields
+        for _ in range(_BATCH_TRIES):
+            failures = self._clients.sqs.send_message_batch(QueueUrl=url, Entries=entries).get("Failed")
+            if not failures:
+                return
+            failed = {failure["Id"] for failure in failures}
+            entries = [entry for entry in entries if entry["Id"] in failed]
+        raise SendFailed(f"SQS did not take {len(entries)} of a batch of messages: {failures[0]['Code']}")
+
+    def return_after(self, url: str, message: Incoming, seconds: int) -> None:
+        """If this fails the message still returns, only later."""
+        try:
+            self._clients.sqs.change_message_visibility(
+                QueueUrl=url, ReceiptHandle=message.receipt, VisibilityTimeout=seconds
+            )
+        except AWS_ERRORS:
+            return
+
+    def delete(self, url: str, message: Incoming) -> None:
+        self._clients.sqs.delete_message(QueueUrl=url, ReceiptHandle=message.receipt)
+
+
+def _fields(message: Outgoing) -> dict[str, Any]:
+    fields: dict[str, Any] = {"MessageBody": message.body}
+    if message.group:
+        fields.update(MessageGroupId=message.group, MessageDeduplicationId=message.dedup_id)
+    if message.delay_seconds:
+        fields["DelaySeconds"] = message.delay_seconds
+    attributes = {
+        name: {"DataType": "String", "StringValue": text} for name, text in message.attributes.items() if text
+    }
+    return {**fields, "MessageAttributes": attributes} if attributes else fields

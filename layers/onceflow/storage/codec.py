@@ -1,0 +1,29 @@
+"""Typed values in journal records."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from onceflow.errors import UnreadableRecord
+from onceflow.journal.store import Record
+
+T = TypeVar("T")
+encode = msgspec.json.Encoder().encode
+
+
+@cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def decode(raw: bytes | str, kind: type[T], where: str) -> T:
+    try:
+        value: T = _decoder(kind).decode(raw)  # type: ignore[arg-type]
+    except msgspec.DecodeError as error:
+        raise UnreadableRecord(f"{where} is not a {kind.__name__} that this onceflow can read: {error}") from error
+    return value
+
+
+def record_of(value: object) -> Record:
+    return Record.from_raw(encode(value))

@@ -1,0 +1,54 @@
+"""The registered flows: every version for ever, and which one is the latest."""
+
+from onceflow.errors import NotFound
+from onceflow.flow.model import Flow
+from onceflow.journal.store import Record, Store
+from onceflow.storage.cache import SizedCache
+from onceflow.storage.codec import decode, record_of
+
+_DIRECTORY = "#flows"
+_LATEST = "latest:"
+_BUNDLE = "bundle"
+
+
+class Flows:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._versions: SizedCache[Flow] = SizedCache(4 << 20)
+
+    def register(self, flow: Flow) -> None:
+        self._store.insert(f"#flow:{flow.name}", flow.version, record_of(flow))
+        self._store.put(_DIRECTORY, _LATEST + flow.name, Record.of(flow.version))
+
+    def remember(self, flow: Flow, size: int = 4096) -> None:
+        """A version is a hash of the content, so a copy from anywhere is as good as the stored one."""
+        self._versions.put((flow.name, flow.version), flow, size)
+
+    def latest_version(self, name: str) -> str | None:
+        record = self._store.get(_DIRECTORY, _LATEST + name)
+        return record and str(record.value)
+
+    def latest_versions(self) -> dict[str, str]:
+        entries = self._store.entries(_DIRECTORY, _LATEST)
+        return {entry.name.removeprefix(_LATEST): entry.read().value for entry in entries}
+
+    def get(self, name: str, version: str | None = None) -> Flow:
+        version = version or self.latest_version(name)
+        if version is None:
+            raise NotFound(f"there is no flow {name!r}; deploy or register it first")
+        if flow := self._versions.get((name, version)):
+            return flow
+        record = self._store.get(f"#flow:{name}", version)
+        if record is None:
+            raise NotFound(f"the flow {name!r} has no version {version!r}")
+        flow = decode(record.raw, Flow, f"version {version} of the flow {name}")
+        self.remember(flow, len(record.raw))
+        return flow
+
+    def bundled(self) -> list[str]:
+        """The names that the last deploy registered."""
+        record = self._store.get(_DIRECTORY, _BUNDLE)
+        return list(record.value) if record else []
+
+    def set_bundled(self, names: list[str]) -> None:
+        self._store.put(_DIRECTORY, _BUNDLE, Record.of(names))

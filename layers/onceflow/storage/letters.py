@@ -1,0 +1,103 @@
+"""Dead letters, and the quarantine that a parked one puts its execution in."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from onceflow.clock import Clock
+from onceflow.journal.store import Entry, Store
+from onceflow.storage.codec import decode, record_of
+from onceflow.storage.index import Index, time_key
+from onceflow.storage.log import QUARANTINE, Quarantine
+from onceflow.values import clean_text, fingerprint
+
+Queue = Literal["commands", "jobs", "timers", "intake"]
+LETTERS = "letter"  # their partition of the listing index
+_PARKED = "parked:"
+REFUSED = "refused:"
+_SEPARATOR = "~~"
+
+
+class Letter(Struct, frozen=True, kw_only=True):
+    """A parked letter is replayed by `redispatch`. Any other was refused, and holds up nothing."""
+
+    id: str
+    exec_id: str | None
+    parked: bool
+    queue: Queue
+    type: str | None
+    cause: str
+    at: int
+    body: str
+
+
+def _place(letter_id: str) -> tuple[str, str]:
+    owner, _, name = letter_id.rpartition(_SEPARATOR)
+    return owner or f"#letter:{name}", name
+
+
+class Letters:
+    def __init__(self, store: Store, index: Index, clock: Clock) -> None:
+        self._store = store
+        self._index = index
+        self._clock = clock
+
+    def refuse(
+        self, exec_id: str | None, message_id: str, queue: Queue, type: str | None, body: str, cause: str
+    ) -> None:
+        self._put(exec_id, REFUSED + fingerprint(message_id), queue, type, body, cause)
+
+    def was_refused(self, exec_id: str, message_id: str) -> bool:
+        return self._store.get(exec_id, REFUSED + fingerprint(message_id)) is not None
+
+    def park(self, exec_id: str, message_id: str, queue: Queue, type: str | None, body: str, cause: str) -> None:
+        """Letters are numbered in the order of their parking, which clocks could not be trusted with."""
+        token = fingerprint(message_id)[:16]
+        pages = self._store.pages(exec_id, _PARKED, _PARKED + "~", descending=True, page_size=10)
+        latest = next((page for page in pages if page), [])
+        if not any(entry.name.endswith(token) for entry in latest):
+            position = int(latest[0].name.split(":")[1]) + 1 if latest else 1
+            self._put(exec_id, f"{_PARKED}{position:09d}:{token}", queue, type, body, cause)
+
+    def _put(self, exec_id: str | None, name: str, queue: Queue, type: str | None, body: str, cause: str) -> None:
+        letter = Letter(
+            id=f"{exec_id or ''}{_SEPARATOR}{name}",
+            exec_id=exec_id,
+            parked=name.startswith(_PARKED),
+            queue=queue,
+            type=type,
+            cause=clean_text(cause),
+            at=self._clock(),
+            body=body,
+        )
+        listed = {
+            "status_shard": self._index.shard(LETTERS, letter.id),
+            "started": {"S": time_key(letter.at, letter.id)},
+        }
+        self._store.put(*_place(letter.id), record_of(letter), extra=listed)
+
+    def parked(self, exec_id: str) -> Iterator[Letter]:
+        return (read_letter(entry) for entry in self._store.entries(exec_id, _PARKED))
+
+    def get(self, letter_id: str) -> Letter | None:
+        owner, name = _place(letter_id)
+        record = self._store.get(owner, name) if name.startswith((_PARKED, REFUSED)) and len(letter_id) < 256 else None
+        return record and decode(record.raw, Letter, f"the dead letter {letter_id}")
+
+    def discard(self, letter: Letter) -> None:
+        self._store.delete(*_place(letter.id))
+
+    def quarantine(self, exec_id: str, cause: str) -> None:
+        """The first cause stands: what is parked after it is seldom to blame."""
+        now = self._clock()
+        self._store.insert(exec_id, QUARANTINE, record_of(Quarantine(clean_text(cause), now)))
+        self._index.hold(exec_id, now)
+
+    def lift_quarantine(self, exec_id: str) -> None:
+        self._index.release(exec_id)
+        self._store.delete(exec_id, QUARANTINE)
+
+
+def read_letter(entry: Entry) -> Letter:
+    return decode(entry.read().raw, Letter, f"the dead letter {entry.name}")
