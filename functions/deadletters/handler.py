@@ -1,0 +1,10 @@
+"""Moves dead letters into the table, and quarantines their executions."""
+
+from typing import Any
+
+from onceflow.runtime.context import LambdaContext, Runtime
+from onceflow.runtime.deadletters import handle_dead_letters
+
+
+def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
+    return handle_dead_letters(Runtime.current(), event)

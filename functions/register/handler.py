@@ -1,0 +1,10 @@
+"""Stores the app's flows and schedules on each deploy."""
+
+from typing import Any
+
+from onceflow.runtime.context import LambdaContext, Runtime
+from onceflow.runtime.register import handle_register
+
+
+def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
+    return handle_register(Runtime.current(), event)

@@ -1,0 +1,212 @@
+"""The commands of callers and operators."""
+
+import getpass
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import boto3
+from botocore.exceptions import ClientError
+
+from onceflow.app import FlowSource, as_flows
+from onceflow.aws.clients import Clients
+from onceflow.aws.settings import Settings
+from onceflow.aws.sqs import Outgoing
+from onceflow.client.sending import Delivery, Options, Sender, new_id
+from onceflow.engine.commands import RECONCILER
+from onceflow.engine.state import Outcome, State
+from onceflow.errors import ConfigError, Conflict, Invalid, NotFound, Rejected
+from onceflow.values import parse
+from onceflow.wire import read_command
+
+
+class Client(Sender):
+    """Each command waits for the engine's answer, and raises a `Refused` if it is one, or `Pending` if none comes."""
+
+    @classmethod
+    def from_stack(cls, name: str, *, session: boto3.Session | None = None) -> Self:
+        clients = Clients(session)
+        try:
+            stack = clients.cloudformation.describe_stacks(StackName=name)["Stacks"][0]
+        except ClientError as error:
+            raise ConfigError(f"the stack {name} cannot be read: {error}") from error
+        outputs = {output.get("OutputKey"): output.get("OutputValue") for output in stack.get("Outputs", [])}
+        if not (settings := outputs.get("Settings")):
+            raise ConfigError(f"{name} has no Settings output: it is no onceflow stack, or is still being created")
+        return cls(Settings.from_environment(parse(settings)), clients=clients)
+
+    def start(
+        self,
+        flow: str,
+        input: Any = None,
+        *,
+        id: str | None = None,
+        version: str | None = None,
+        **delivery: Unpack[Delivery],
+    ) -> str:
+        """Returns the execution's id. The same start again joins it."""
+        exec_id = new_id() if id is None else id
+        self._deliver([self._command("start", exec_id, {"flow": flow, "version": version, "input": input})], delivery)
+        return exec_id
+
+    def signal(self, exec_id: str, name: str, payload: Any = None, **options: Unpack[Options]) -> int | None:
+        return self._submit("signal", exec_id, {"name": name, "payload": payload}, options)
+
+    def update(self, exec_id: str, writes: Mapping[str, Any], **options: Unpack[Options]) -> int | None:
+        return self._submit("update", exec_id, {"writes": writes}, options)
+
+    def resume(
+        self,
+        exec_id: str,
+        node: str,
+        value: Any = None,
+        *,
+        key: str | None = None,
+        generation: int | None = None,
+        **options: Unpack[Options],
+    ) -> int | None:
+        """Without `generation` it answers whichever question is open when the answer arrives."""
+        return self._submit(
+            "resume", exec_id, {"node": node, "value": value, "key": key, "generation": generation}, options
+        )
+
+    def cancel(self, exec_id: str, reason: str | None = None, **options: Unpack[Options]) -> int | None:
+        """Returns if the cancel won, and raises `Rejected` if the execution had completed or failed first."""
+        return self._submit("cancel", exec_id, {"reason": reason}, options)
+
+    def resolve(
+        self,
+        exec_id: str,
+        key: str,
+        outcome: Outcome,
+        *,
+        output: Any = None,
+        error: str | None = None,
+        step: str | None = None,
+        writes: Mapping[str, Any] | None = None,
+        next: str | None = None,
+        attempt: int | None = None,
+        by: str | None = None,
+        evidence: Any = None,
+        force: bool = False,
+        **delivery: Unpack[Delivery],
+    ) -> int | None:
+        """Ends the halt of a task, of its `step`, or of all halted items if `key` names a map.
+
+        `attempt` keeps a repeated call from ending a later halt. `force` vouches that the holder has stopped.
+        """
+        if outcome not in ("done", "retry", "failed"):
+            raise Invalid(f"the outcome must be done, retry or failed, not {outcome!r}")
+        if outcome != "done" and (output, writes, next) != (None, None, None):
+            raise Invalid("only the outcome done takes an output, writes or next")
+        if by == RECONCILER:
+            raise Invalid(f"`by` cannot be {RECONCILER!r}, which marks the verdicts of reconcile functions")
+        resolution = {"by": by or _user(), "evidence": evidence, "step": step, "force": force}
+        data: dict[str, Any] = {"output": output, "writes": writes, "next": next}
+        if outcome != "done":
+            data = {"error": error or f"resolved as {outcome}", "retryable": outcome == "retry"}
+        type = "complete" if outcome == "done" else "fail"
+        refs = _refs_to_resolve(self._take(exec_id).state, key, attempt, step)
+        return self._deliver(
+            [self._command(type, exec_id, {**ref, **data, "resolution": resolution}) for ref in refs], delivery
+        )
+
+    def fork(
+        self,
+        exec_id: str,
+        seq: int,
+        *,
+        writes: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        repeat_effects: bool = False,
+        **delivery: Unpack[Delivery],
+    ) -> str:
+        """Starts a new execution from the state after decision `seq`, and returns its id."""
+        return self._fork(
+            id, {"from": exec_id, "seq": seq, "writes": writes, "repeat_effects": repeat_effects}, delivery
+        )
+
+    def rerun(
+        self,
+        exec_id: str,
+        node: str | None = None,
+        *,
+        latest: bool = False,
+        only_failed: bool = True,
+        writes: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        repeat_effects: bool = False,
+        **delivery: Unpack[Delivery],
+    ) -> str:
+        """Forks at the last entry of `node`, by default the one that failed; with `latest`, onto the newest version.
+
+        A map or fanout keeps what succeeded, unless `only_failed` is False.
+        """
+        if node is None:
+            state = self._take(exec_id).state
+            node = (state.ending and state.ending.node) or next(reversed(state.failed_items), None)
+            if node is None:
+                raise Invalid(f"{exec_id} has no failed node, so name the node to rerun from")
+        data = {"from": exec_id, "node": node, "version": "latest" if latest else None, "only_failed": only_failed}
+        return self._fork(id, {**data, "writes": writes, "repeat_effects": repeat_effects}, delivery)
+
+    def _fork(self, fork_id: str | None, data: Mapping[str, Any], delivery: Delivery) -> str:
+        fork_id = new_id() if fork_id is None else fork_id
+        self._deliver([self._command("fork", fork_id, data)], delivery)
+        return fork_id
+
+    def archive(self, exec_id: str, **options: Unpack[Options]) -> int | None:
+        return self._submit("archive", exec_id, {}, options)
+
+    def redispatch(self, exec_id: str, **options: Unpack[Options]) -> int | None:
+        return self._submit("redispatch", exec_id, {}, options)
+
+    def redrive(self, letter_id: str, **delivery: Unpack[Delivery]) -> int | None:
+        """Sends a dead letter again. A parked one is replayed with the rest of its execution's, in order."""
+        resources, letter = self._resources, self.dead_letter(letter_id)
+        if letter.parked and letter.exec_id:
+            return self._deliver([self._command("redispatch", letter.exec_id, {})], delivery)
+        seq = None
+        if letter.queue == "commands":
+            # A refusal raises and leaves the letter. A resend with no reply needs a deduplication id of its own.
+            seq = self._deliver([read_command(letter.body)], delivery, resend=new_id())
+        elif letter.queue == "intake":
+            resources.sqs.send(self.settings.intake_queue_url, [Outgoing(letter.body)])
+        else:
+            raise Rejected(f"this message from the {letter.queue} queue cannot be read, so it can only be discarded")
+        resources.letters.discard(letter)
+        return seq
+
+    def discard(self, letter_id: str) -> None:
+        self._resources.letters.discard(self.dead_letter(letter_id))
+
+    def register(self, flows: FlowSource | Iterable[FlowSource]) -> dict[str, str]:
+        """Takes what `App(flows=...)` does. Makes each flow the latest of its name, and returns their versions."""
+        found = as_flows(flows, Path.cwd())
+        self._resources.register(list(found.values()))
+        return {name: flow.version for name, flow in found.items()}
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # a container's user may have no name
+        return "operator"
+
+
+def _refs_to_resolve(state: State, key: str, attempt: int | None, step: str | None) -> list[dict[str, Any]]:
+    halted = [work for work in state.work.values() if work.halt and attempt in (None, work.attempt)]
+    chosen: list[Any] = [work for work in halted if work.key == key or (work.role == "item" and work.node == key)]
+    if not chosen:
+        # The engine then says whether the verdict that stands is the same one.
+        given = [v for v in state.verdicts.values() if key in (v.key, v.key.partition("#")[0]) and v.step == step]
+        chosen = list({verdict.key: verdict for verdict in given if attempt in (None, verdict.attempt)}.values())
+    if not chosen:
+        chosen = [work for work in halted if work.key == f"undo:{key}"]
+    if not chosen:
+        keys = ", ".join(f"{work.key} (attempt {work.attempt})" for work in state.work.values() if work.halt)
+        known = key.removeprefix("undo:").partition("#")[0] in state.visits
+        raise (Conflict if known else NotFound)(
+            f"{key} is not halted in {state.exec_id}; halted: {keys[:1000] or 'nothing'}"
+        )
+    return [{"key": found.key, "generation": found.generation, "attempt": found.attempt} for found in chosen]

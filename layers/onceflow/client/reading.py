@@ -1,0 +1,163 @@
+"""The client's reads. They go straight to the table, and wake no function."""
+
+import builtins
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from onceflow.aws.clients import Clients
+from onceflow.aws.settings import Settings
+from onceflow.client import views
+from onceflow.client.views import FINAL_STATUSES, Execution, HistoryEntry, Page, Summary
+from onceflow.client.waiting import Backoff, Timeout, Waiter, timeout_ms
+from onceflow.clock import Clock, from_datetime, wall_clock
+from onceflow.engine.evolve import fold
+from onceflow.engine.state import State
+from onceflow.errors import ConfigError, Invalid, NotFound, Pending, UnreadableRecord
+from onceflow.flow.model import Flow
+from onceflow.ids import check_run_id
+from onceflow.storage.letters import Letter
+from onceflow.storage.listing import STATUSES, Query, list_executions, list_letters
+from onceflow.storage.log import Head, missing
+from onceflow.storage.resources import Resources
+from onceflow.storage.verify import verify
+
+_AT_REST = (*FINAL_STATUSES, "halted", "quarantined")
+
+
+def require_id(exec_id: str) -> None:
+    try:
+        check_run_id(exec_id, child=True)
+    except ConfigError as error:
+        raise Invalid(str(error)) from None
+
+
+def _ms(moment: datetime | None) -> int | None:
+    if moment is not None and moment.tzinfo is None:
+        raise Invalid(f"{moment.isoformat()} has no time zone, so it could mean several times")
+    return None if moment is None else from_datetime(moment)
+
+
+class Reader:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        clients: Clients | None = None,
+        clock: Clock = wall_clock,
+        waiter: Waiter | None = None,
+    ) -> None:
+        self.settings = settings
+        self._resources = Resources(settings, clients or Clients(), clock)
+        self._waiter = waiter or Backoff()
+
+    def _take(self, exec_id: str) -> Head:
+        require_id(exec_id)
+        head = self._resources.log.take(exec_id)
+        if not head.state.seq and not head.quarantine:
+            raise missing(head)
+        return head
+
+    def get(self, exec_id: str, seq: int | None = None) -> Execution:
+        """The state now or, with `seq`, as it was after that decision."""
+        resources = self._resources
+        stack, now = self.settings.stack, resources.clock()
+        try:
+            head = self._take(exec_id)
+        except UnreadableRecord:
+            if seq is None and (quarantine := resources.log.quarantine(exec_id)):
+                return views.execution(State(exec_id=exec_id), stack, now, quarantine)
+            raise
+        state = head.state
+        if seq is None:
+            running = [work.generation for work in state.work.values() if work.phase in ("queued", "running")]
+            progress = resources.notes.progress(exec_id, running) if running else None
+            shown = views.execution(state, stack, now, head.quarantine, progress)
+        elif not 1 <= seq <= state.seq:
+            raise NotFound(f"{exec_id} has no decision {seq}: its latest is {state.seq}")
+        elif head.tombstone:
+            shown = views.execution(
+                fold(State(exec_id=exec_id), islice(resources.log.decisions(head), seq)), stack, now
+            )
+        else:
+            shown = views.execution(state if seq == state.seq else resources.log.view(exec_id, seq), stack, now)
+        resources.log.keep(head)
+        return shown
+
+    def history(self, exec_id: str, *, after: int = 0, limit: int | None = None) -> builtins.list[HistoryEntry]:
+        """The decisions whose `seq` is past `after`, oldest first."""
+        if after < 0 or (limit is not None and limit < 1):
+            raise Invalid("`after` cannot be negative, and `limit` must be at least 1")
+        log = self._resources.log
+        head = self._take(exec_id)
+        decisions = islice(log.decisions(head, after, page_size=limit and limit + 2), limit)
+        entries = [views.history_entry(decision) for decision in decisions]
+        log.keep(head)
+        return entries
+
+    def watch(self, exec_id: str, timeout: Timeout = "365d") -> Iterator[Execution]:
+        """Yields the state each time it has changed, and ends when the execution does."""
+        last = None
+        for _ in self._waiter.for_progress(timeout_ms(timeout)):
+            try:
+                current = self.get(exec_id)
+            except NotFound:
+                if last or self._resources.log.tombstone(exec_id):
+                    raise
+                continue  # its start may still be in the queue
+            if last is None or (current.seq, current.status, current.waiting_for) != last:
+                last = (current.seq, current.status, builtins.list(current.waiting_for))
+                yield current
+            if current.status in FINAL_STATUSES:
+                return
+        if last is None:
+            raise NotFound(f"there is no execution {exec_id}, and none was started within the wait")
+        raise Pending(f"{exec_id} is still {last[1]}", exec_id)
+
+    def wait(self, exec_id: str, timeout: Timeout = "5m", *, until: str | Collection[str] = _AT_REST) -> Execution:
+        """Returns once the execution has ended or has one of the statuses `until`: by default, needs an operator."""
+        wanted = {until} if isinstance(until, str) else set(until)
+        if unknown := wanted - set(STATUSES):
+            raise Invalid(f"there is no status {min(unknown)!r}; the statuses are {', '.join(STATUSES)}")
+        return next(state for state in self.watch(exec_id, timeout) if state.status in (*wanted, *FINAL_STATUSES))
+
+    def list(
+        self,
+        *,
+        status: str | None = None,
+        flow: str | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[Summary]:
+        """Newest first, by when they started. The index may lag the executions by a moment."""
+        query = Query(limit=limit, cursor=cursor, since=_ms(since), until=_ms(until))
+        found = list_executions(self._resources, query, status, flow, attributes or {})
+        return Page(map(views.summary, found.items), found.cursor)
+
+    def dead_letters(self, *, limit: int = 100, cursor: str | None = None) -> Page[Letter]:
+        found = list_letters(self._resources, Query(limit=limit, cursor=cursor))
+        return Page(found.items, found.cursor)
+
+    def dead_letter(self, letter_id: str) -> Letter:
+        letter = self._resources.letters.get(letter_id)
+        if letter is None:
+            raise NotFound(f"there is no dead letter {letter_id[:256]}")
+        return letter
+
+    def flows(self) -> dict[str, str]:
+        """The latest version of each registered flow."""
+        return self._resources.flows.latest_versions()
+
+    def flow(self, name: str, version: str | None = None) -> Flow:
+        if not 0 < len(name) <= 256 or len(version or "") > 256:
+            raise Invalid("a flow's name and version have at most 256 characters")
+        return self._resources.flows.get(name, version)
+
+    def verify(self, exec_id: str) -> builtins.list[str]:
+        """The gaps and damaged records in what is stored for the execution: none, if it is sound."""
+        require_id(exec_id)
+        return verify(self._resources, exec_id)

@@ -1,0 +1,135 @@
+"""Sending commands and waiting for their answers, and the commands that workers and the engine send."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from onceflow.client.reading import Reader
+from onceflow.client.waiting import Timeout, timeout_ms
+from onceflow.engine.commands import Command
+from onceflow.errors import Invalid, Pending
+from onceflow.storage.messages import valid_trace
+from onceflow.storage.notes import Answer
+from onceflow.values import normalize
+from onceflow.wire import command_from
+
+DEFAULT_TIMEOUT = "25s"
+
+
+class Delivery(TypedDict, total=False):
+    reply: bool  # False only sends
+    timeout: Timeout
+    traceparent: str | None
+
+
+class Options(Delivery, total=False):
+    id: str | None  # a command with the same id is decided once
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class Sender(Reader):
+    """A command returns the `seq` of the state that has it, or None with `reply=False`."""
+
+    def _command(self, type: str, exec_id: str, data: Mapping[str, Any], command_id: str | None = None) -> Command:
+        values = {name: normalize(value, name) for name, value in data.items() if value is not None}
+        envelope = {"id": new_id() if command_id is None else command_id, "type": type, "exec_id": exec_id}
+        return command_from({**normalize(envelope, "command"), "data": values})
+
+    def _submit(self, type: str, exec_id: str, data: Mapping[str, Any], options: Options) -> int | None:
+        return self._deliver([self._command(type, exec_id, data, options.get("id"))], options)
+
+    def send(self, *commands: Command, **delivery: Unpack[Delivery]) -> int | None:
+        """Sends commands that `onceflow.wire.read_command` has read from their envelopes."""
+        return self._deliver(commands, delivery)
+
+    def _deliver(self, commands: Sequence[Command], delivery: Delivery, resend: str | None = None) -> int | None:
+        if unknown := delivery.keys() - Options.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        trace = delivery.get("traceparent")
+        if trace and not valid_trace(trace):
+            raise Invalid("traceparent is not a W3C trace context")
+        waits = delivery.get("reply", True)
+        wait_ms = timeout_ms(delivery.get("timeout", DEFAULT_TIMEOUT))
+        commands = [replace(command, reply=new_id() if waits else command.reply, trace=trace) for command in commands]
+        self._resources.messages.send_commands(commands, resend)
+        if not waits:
+            return None
+        answers: list[Answer] = []
+        for _ in self._waiter.for_reply(wait_ms):
+            while answer := self._resources.notes.answer(commands[len(answers)].reply or ""):
+                answers.append(answer)
+                if len(answers) == len(commands):
+                    return max([answer.accepted_seq() for answer in answers])
+        late = commands[len(answers)]
+        raise Pending(f"the {late.type} for {late.exec_id} is queued, and not yet decided", late.exec_id, late.id)
+
+    def complete(
+        self,
+        exec_id: str,
+        key: str,
+        generation: int,
+        attempt: int,
+        output: Any = None,
+        *,
+        writes: Mapping[str, Any] | None = None,
+        next: str | None = None,
+        usage: Mapping[str, float] | None = None,
+        **options: Unpack[Options],
+    ) -> int | None:
+        """For a worker that holds the attempt's claim."""
+        ref = {"key": key, "generation": generation, "attempt": attempt, "usage": usage}
+        return self._submit("complete", exec_id, {**ref, "output": output, "writes": writes, "next": next}, options)
+
+    def fail(
+        self,
+        exec_id: str,
+        key: str,
+        generation: int,
+        attempt: int,
+        error: str,
+        *,
+        retryable: bool = False,
+        reason: str | None = None,
+        usage: Mapping[str, float] | None = None,
+        **options: Unpack[Options],
+    ) -> int | None:
+        """Says that the attempt took no effect, unless `reason` is `outcome_unknown`."""
+        ref = {"key": key, "generation": generation, "attempt": attempt, "usage": usage}
+        return self._submit("fail", exec_id, {**ref, "error": error, "retryable": retryable, "reason": reason}, options)
+
+    def interrupt(
+        self,
+        exec_id: str,
+        key: str,
+        generation: int,
+        attempt: int,
+        payload: Any = None,
+        *,
+        usage: Mapping[str, float] | None = None,
+        **options: Unpack[Options],
+    ) -> int | None:
+        ref = {"key": key, "generation": generation, "attempt": attempt, "usage": usage}
+        return self._submit("interrupt", exec_id, {**ref, "payload": payload}, options)
+
+    def timer(self, exec_id: str, timer_id: str, **options: Unpack[Options]) -> int | None:
+        """Delivers a timer. One that is not due yet is only set again."""
+        return self._submit("timer", exec_id, {"timer_id": timer_id}, options)
+
+    def child_done(
+        self,
+        exec_id: str,
+        child_id: str,
+        status: str,
+        output: Any = None,
+        *,
+        error: str | None = None,
+        **options: Unpack[Options],
+    ) -> int | None:
+        """Reports in a child's place."""
+        data = {"child_id": child_id, "status": status, "output": output, "error": error}
+        return self._submit("child_done", exec_id, data, options)

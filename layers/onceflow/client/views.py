@@ -1,0 +1,297 @@
+"""What a client shows of an execution. These are copies, so a caller may keep and change them."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from onceflow.clock import to_datetime
+from onceflow.engine.commands import RECONCILER
+from onceflow.engine.events import Decision
+from onceflow.engine.state import EXECUTION, FOREVER, Group, Outcome, State, Status, Work, variables
+from onceflow.storage.listing import Listed
+from onceflow.storage.log import Quarantine
+from onceflow.values import copy
+
+T = TypeVar("T")
+FINAL_STATUSES: tuple[Status, ...] = ("completed", "failed", "cancelled")
+
+
+class Page(list[T], Generic[T]):
+    """One page of a listing. If `cursor` is set there may be more, also after a short or empty page."""
+
+    def __init__(self, items: Iterable[T], cursor: str | None) -> None:
+        super().__init__(items)
+        self.cursor = cursor
+
+
+class Awaited(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One thing that an execution waits for. `answer` is an interrupt, and `verdict` a halt."""
+
+    type: Literal["task", "retry", "child", "signal", "timer", "answer", "verdict"]
+    node: str
+    key: str | None = None
+    generation: int | None = None
+    attempt: int | None = None
+    signal: str | None = None
+    due: datetime | None = None
+    payload: Any = None
+    child_id: str | None = None
+    progress: Any = None
+    withdrawn: bool = False
+
+
+class HaltReport(Struct, frozen=True, kw_only=True):
+    node: str
+    key: str
+    generation: int
+    attempt: int
+    reason: str
+    error: str
+    at: datetime
+    traceback: str | None
+    step: str | None
+    may_be_running: bool
+    commands: dict[Outcome, str]  # the command line that ends it with each outcome
+
+
+class VerdictReport(Struct, frozen=True, kw_only=True):
+    key: str
+    attempt: int
+    step: str | None
+    outcome: Outcome
+    by: str
+    reconciled: bool
+    evidence: Any
+    at: datetime
+    contradicted: bool
+
+
+class GroupProgress(Struct, frozen=True, kw_only=True):
+    node: str
+    total: int
+    succeeded: int
+    failed: int
+    open: int
+
+
+class Execution(Struct, frozen=True, kw_only=True):
+    exec_id: str
+    flow: str
+    version: str
+    status: Status
+    reason: str | None
+    error: str | None
+    failed_node: str | None
+    seq: int
+    started_at: datetime
+    updated_at: datetime
+    finished_at: datetime | None
+    output: Any
+    input: Any
+    results: dict[str, Any]
+    channels: dict[str, Any]
+    signals: dict[str, Any]
+    visits: dict[str, int]
+    counters: dict[str, float]
+    errors: dict[str, dict[str, Any]]
+    branches: dict[str, Any]
+    last_node: str | None
+    failed_items: dict[str, list[int]]
+    attributes: dict[str, Any]
+    waiting_for: list[Awaited]
+    group: GroupProgress | None
+    halts: list[HaltReport]
+    verdicts: list[VerdictReport]
+    ending: Status | None  # what it will be, once the work in flight and the rollback are over
+    undone: list[str]
+    uncompensated: dict[str, int]  # after a failure or cancel: by node, the side effects that stand
+    parent: str | None
+    forked_from: str | None
+    archived: bool
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    exec_id: str
+    flow: str
+    version: str
+    status: Status
+    reason: str | None
+    started_at: datetime
+    updated_at: datetime
+    attributes: dict[str, Any]
+    parent: str | None
+    archived: bool
+
+
+class HistoryEntry(Struct, frozen=True, kw_only=True):
+    seq: int
+    time: datetime
+    commands: list[str]
+    events: list[dict[str, Any]]
+
+
+def history_entry(decision: Decision) -> HistoryEntry:
+    events = msgspec.json.decode(msgspec.json.encode(decision.events))
+    return HistoryEntry(seq=decision.seq, time=to_datetime(decision.time), commands=decision.commands, events=events)
+
+
+def summary(listed: Listed) -> Summary:
+    row = listed.row
+    return Summary(
+        exec_id=listed.exec_id,
+        flow=row.flow,
+        version=row.version,
+        status=listed.status,
+        reason=row.reason,
+        started_at=to_datetime(listed.started_at),
+        updated_at=to_datetime(row.updated_at or listed.started_at),
+        attributes=row.attributes,
+        parent=row.parent,
+        archived=row.archived,
+    )
+
+
+def execution(
+    state: State, stack: str, now: int, quarantine: Quarantine | None = None, progress: Mapping[int, Any] | None = None
+) -> Execution:
+    shown = copy(variables(state))
+    halts = [report for work in state.work.values() if (report := _halt_report(state, work, stack, now))]
+    ending = state.ending
+    reason, error = (ending.reason, ending.error) if ending else (None, None)
+    for halt in reversed(halts):
+        reason = halt.reason
+        error = f"{halt.key} halted on attempt {halt.attempt}: {halt.error}. {_way_out(halt)}"
+        index = state.work[halt.generation].index if halt.key.startswith(f"{halt.node}#") else None
+        failure = {"error": halt.error, "reason": halt.reason, "attempt": halt.attempt}
+        shown["errors"][halt.node] = failure if index is None else {**failure, "index": index}
+    if quarantine:
+        command = shlex.join(["onceflow", "redispatch", state.exec_id, "--stack", stack])
+        reason, error = None, f"{quarantine.cause}. Once that is mended: {command}"
+    return Execution(
+        exec_id=state.exec_id,
+        flow=state.flow,
+        version=state.version,
+        status="quarantined" if quarantine else state.status,
+        reason=reason,
+        error=error,
+        failed_node=ending.node if ending else None,
+        seq=state.seq,
+        started_at=to_datetime(state.started_at or (quarantine.at if quarantine else 0)),
+        updated_at=to_datetime(state.updated_at or (quarantine.at if quarantine else 0)),
+        finished_at=None if state.finished_at is None else to_datetime(state.finished_at),
+        output=copy(state.output),
+        failed_items=copy(state.failed_items),
+        attributes=dict(state.attributes),
+        waiting_for=_awaited(state, progress or {}),
+        group=_group_progress(state.group) if state.group else None,
+        halts=halts,
+        verdicts=_verdicts(state),
+        ending=ending.status if ending and state.finished_at is None else None,
+        undone=list(state.undone),
+        uncompensated=dict(state.uncompensated) if ending and ending.status != "completed" else {},
+        parent=state.parent.exec_id if state.parent else None,
+        forked_from=state.origin.exec_id if state.origin else None,
+        archived=state.removal == "archive",
+        **shown,
+    )
+
+
+def _group_progress(group: Group) -> GroupProgress:
+    return GroupProgress(
+        node=group.node,
+        total=len(group.items),
+        succeeded=len(group.outputs),
+        failed=len(group.failures),
+        open=group.open,
+    )
+
+
+def _way_out(halt: HaltReport) -> str:
+    return (
+        f"If it took effect, run `{halt.commands['done']}`; if not, give the outcome `retry` to run it again, "
+        "or `failed`"
+    )
+
+
+def _halt_report(state: State, work: Work, stack: str, now: int) -> HaltReport | None:
+    halt = work.halt
+    if halt is None:
+        return None
+    options = ["--attempt", str(work.attempt), "--stack", stack]
+    options += [f"--step={halt.step}"] if halt.step else []
+    options += ["--force"] if halt.running_until == FOREVER else []
+    extras: dict[Outcome, list[str]] = {"done": ["--output", "null"], "retry": [], "failed": []}
+    return HaltReport(
+        node=work.node,
+        key=work.key,
+        generation=work.generation,
+        attempt=work.attempt,
+        reason=halt.reason,
+        error=halt.error,
+        at=to_datetime(halt.at),
+        traceback=halt.traceback,
+        step=halt.step,
+        may_be_running=halt.running_until is not None and now < halt.running_until,
+        commands={
+            outcome: shlex.join(["onceflow", "resolve", state.exec_id, work.key, outcome, *options, *extra])
+            for outcome, extra in extras.items()
+        },
+    )
+
+
+def _verdicts(state: State) -> list[VerdictReport]:
+    return [
+        VerdictReport(
+            key=verdict.key,
+            attempt=verdict.attempt,
+            step=verdict.step,
+            outcome=verdict.outcome,
+            by=verdict.by,
+            reconciled=verdict.by == RECONCILER,
+            evidence=copy(verdict.evidence),
+            at=to_datetime(verdict.at),
+            contradicted=verdict.contradicted,
+        )
+        for verdict in state.verdicts.values()
+    ]
+
+
+_AWAITED_IN_PHASE: dict[str, Literal["task", "retry", "child", "answer", "verdict"]] = {
+    "queued": "task",
+    "running": "task",
+    "backoff": "retry",
+    "child": "child",
+    "interrupted": "answer",
+    "halted": "verdict",
+}
+
+
+def _awaited(state: State, progress: Mapping[int, Any]) -> list[Awaited]:
+    def due(owner: int) -> datetime | None:
+        timer = state.timers.get(owner)
+        return to_datetime(timer.due) if timer else None
+
+    awaited = [
+        Awaited(
+            type=_AWAITED_IN_PHASE[work.phase],
+            node=work.node,
+            key=work.key,
+            generation=work.generation,
+            attempt=work.attempt,
+            due=due(work.generation),
+            payload=copy(work.question),
+            child_id=work.child_id,
+            progress=progress.get(work.generation),
+            withdrawn=not work.wanted,
+        )
+        for work in state.work.values()
+    ]
+    if wait := state.wait:
+        awaited.append(
+            Awaited(type="signal" if wait.signal else "timer", node=wait.node, signal=wait.signal, due=due(EXECUTION))
+        )
+    return awaited

@@ -1,0 +1,45 @@
+"""How a client passes the time between two looks."""
+
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Protocol
+
+from onceflow.clock import SECOND
+from onceflow.flow.durations import parse_duration
+
+Timeout = float | str | timedelta
+
+
+def timeout_ms(timeout: Timeout) -> int:
+    """Seconds, a duration such as `"5m"`, or a timedelta."""
+    if isinstance(timeout, str):
+        return parse_duration(timeout)
+    return round((timeout.total_seconds() if isinstance(timeout, timedelta) else timeout) * SECOND)
+
+
+class Waiter(Protocol):
+    """Each method yields whenever a look is worth taking, and ends when the time is up."""
+
+    def for_reply(self, timeout_ms: int) -> Iterator[None]: ...
+
+    def for_progress(self, timeout_ms: int) -> Iterator[None]: ...
+
+
+class Backoff:
+    def for_reply(self, timeout_ms: int) -> Iterator[None]:
+        return _looks(timeout_ms, first=0.02, longest=0.5)  # no answer comes sooner than Lambda's poller
+
+    def for_progress(self, timeout_ms: int) -> Iterator[None]:
+        return _looks(timeout_ms, first=0, longest=1)
+
+
+def _looks(timeout_ms: int, first: float, longest: float) -> Iterator[None]:
+    deadline = time.monotonic() + timeout_ms / SECOND
+    pause = first
+    while True:
+        time.sleep(max(0, min(pause, deadline - time.monotonic())))
+        yield
+        if time.monotonic() >= deadline:
+            return
+        pause = min(max(pause * 1.3, 0.02), longest)

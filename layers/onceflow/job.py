@@ -1,0 +1,108 @@
+"""What a task is given, and what it returns."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from inspect import iscoroutinefunction
+from typing import Any, Protocol
+
+from msgspec import UNSET
+
+from onceflow.engine.assignment import Assignment
+from onceflow.engine.state import SHARED_VARIABLES, State
+from onceflow.flow.model import Safety
+from onceflow.values import copy
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    output: Any = None
+    writes: Mapping[str, Any] | None = None
+    next: str | None = None
+    usage: Mapping[str, float] | None = None
+
+
+class Controls(Protocol):
+    """What a job needs the worker for."""
+
+    def is_cancelled(self) -> bool: ...
+
+    def progress(self, value: Any) -> None: ...
+
+    def step(self, name: str, fn: Callable[[], Any], safety: Safety) -> Any: ...
+
+    async def step_async(self, name: str, fn: Callable[[], Awaitable[Any]], safety: Safety) -> Any: ...
+
+
+_OWN_VALUES = ("meta", "item", "index", "output", "resume")
+VALUES = (*SHARED_VARIABLES, *_OWN_VALUES)
+
+
+def job_value(name: str, assignment: Assignment, state: State) -> Any:
+    """The value itself, not a copy."""
+    if name in _OWN_VALUES:
+        value = getattr(assignment, name)
+        return None if value is UNSET else value
+    return assignment.input if name == "input" and assignment.input is not UNSET else getattr(state, name)
+
+
+class Job:
+    """Each value is copied when it is first read: a task may change it freely, and pays only for what it reads."""
+
+    input: Any
+    channels: dict[str, Any]
+    results: dict[str, Any]
+    signals: dict[str, Any]
+    visits: dict[str, int]
+    counters: dict[str, float]
+    errors: dict[str, dict[str, Any]]
+    branches: dict[str, Any]
+    last_node: str | None
+    item: Any
+    index: int | None
+    meta: dict[str, Any]
+    resume: Any
+    output: Any  # in a compensator: the result of the task that it undoes
+
+    def __init__(self, assignment: Assignment, state: State, controls: Controls, traceparent: str | None) -> None:
+        self._assignment = assignment
+        self._state = state
+        self._controls = controls
+        self.exec_id = assignment.exec_id
+        self.node = assignment.node
+        self.key = assignment.key
+        self.attempt = assignment.attempt
+        self.resumed = assignment.resume is not UNSET
+        self.halted_step = assignment.halted_step  # in a reconciler: the inner step that it is asked about
+        self.traceparent = traceparent
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in VALUES:
+            raise AttributeError(f"a Job has no attribute {name!r}")
+        value = self.__dict__[name] = copy(job_value(name, self._assignment, self._state))
+        return value
+
+    def __repr__(self) -> str:
+        return f"Job({self.exec_id} {self.key}, attempt {self.attempt})"
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of one visit, and in its reconciler."""
+        return self._assignment.idempotency_key
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the result is no longer wanted, or the timeout has passed. Each look is one read."""
+        return self._controls.is_cancelled()
+
+    def progress(self, value: Any) -> None:
+        """Shows `value` to whoever watches the execution. It is stored at most once a second."""
+        self._controls.progress(value)
+
+    def step(self, name: str, fn: Callable[[], Any], safety: Safety = "side_effect") -> Any:
+        """Calls `fn` unless this visit has already recorded its value. Await the result if `fn` is an `async def`."""
+        if iscoroutinefunction(fn):
+            return self.step_async(name, fn, safety)
+        return self._controls.step(name, fn, safety)
+
+    def step_async(self, name: str, fn: Callable[[], Awaitable[Any]], safety: Safety = "side_effect") -> Awaitable[Any]:
+        return self._controls.step_async(name, fn, safety)

@@ -1,0 +1,1 @@
+"""What the Lambda functions run: the engine's decisions, stored and acted on."""

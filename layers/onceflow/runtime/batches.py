@@ -1,0 +1,119 @@
+"""The FIFO entry point: keeps each group's order, and keeps one execution's trouble from the others."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from onceflow.aws.sqs import Incoming, batch_response, incoming
+from onceflow.errors import Invalid, Rejected, UnreadableRecord
+from onceflow.runtime.commands import Contended, Delivery, Desk
+from onceflow.runtime.context import LambdaContext, Runtime
+from onceflow.runtime.parking import park, refuse
+from onceflow.runtime.redispatch import TIME_RESERVE_MS, redispatch
+from onceflow.runtime.telemetry import cause_of
+from onceflow.storage.messages import trace_of
+from onceflow.wire import Address, address_of, read_command
+
+MAX_RECEIVES = 8  # about two minutes of trying; the queue's own limit is higher, for when this code never runs
+_MAX_REDISPATCH_RECEIVES = 3  # an operator is waiting for the answer
+_SUSPECT_AFTER_RECEIVES = 2
+_DECIDED_ALONE = ("start", "fork", "redispatch", "archive")
+
+Addressed = tuple[Incoming, Address]
+
+
+def handle_commands(runtime: Runtime, event: Mapping[str, Any], context: LambdaContext) -> dict[str, Any]:
+    by_group: dict[str | None, list[Incoming]] = defaultdict(list)
+    for message in incoming(event):
+        by_group[message.group].append(message)
+    groups = list(by_group.values())
+    receives = max((group[0].receive_count for group in groups), default=0)
+    # One group may be killing the whole invocation. Taking turns to go first, and leaving at once, frees the rest.
+    suspect = receives > _SUSPECT_AFTER_RECEIVES and len(groups) > 1
+    if suspect:
+        groups = groups[receives % len(groups) :] + groups[: receives % len(groups)]
+    batch = _Batch(runtime, context)
+    failed: list[Incoming] = []
+    for group in groups:
+        left = batch.work_through(group)
+        failed += left
+        for message in group[: len(group) - len(left)] if suspect else ():
+            runtime.sqs.delete(runtime.settings.command_queue_url, message)
+    return batch_response(failed)
+
+
+def _sharing_a_write(waiting: list[Addressed]) -> list[Addressed]:
+    """A redelivered command goes alone, so that the one which keeps failing is the one that is parked."""
+    exec_id = waiting[0][1].exec_id
+    for count, (message, address) in enumerate(waiting):
+        if address.exec_id != exec_id or address.type in _DECIDED_ALONE or address.ref or message.redelivered:
+            return waiting[: max(count, 1)]
+    return waiting
+
+
+class _Batch:
+    def __init__(self, runtime: Runtime, context: LambdaContext) -> None:
+        self._runtime = runtime
+        self._context = context
+        self._desk = Desk(runtime)
+
+    def work_through(self, group: list[Incoming]) -> list[Incoming]:
+        """Returns the messages that must come again: the first that failed, and all that follow it."""
+        waiting = [(message, address_of(message.body)) for message in group]
+        while waiting:
+            share = _sharing_a_write(waiting)
+            out_of_time = self._context.get_remaining_time_in_millis() < TIME_RESERVE_MS
+            delay = 0 if out_of_time else self._attempt(share)
+            if delay is not None:
+                for message, _ in waiting:
+                    self._runtime.sqs.return_after(self._runtime.settings.command_queue_url, message, delay)
+                break
+            waiting = waiting[len(share) :]
+        return [message for message, _ in waiting]
+
+    def _attempt(self, share: list[Addressed]) -> int | None:
+        """None once the messages are dealt with; else the seconds after which they should return."""
+        message, address = share[0]
+        try:
+            self._decide(share)
+        except Exception as error:
+            self._runtime.telemetry.failure("a command failed", error, exec_id=address.exec_id, type=address.type)
+            if len(share) > 1 or not self._give_up(message, address, error):
+                return 1 if isinstance(error, Contended) else min(1 << (message.receive_count - 1), 60)
+        return None
+
+    def _decide(self, share: list[Addressed]) -> None:
+        deliveries = [delivery for message, address in share if (delivery := self._read(message, address))]
+        if deliveries and deliveries[0].command.type == "redispatch":
+            redispatch(self._runtime, deliveries[0], self._context)
+        else:
+            self._desk.decide_together(deliveries)
+
+    def _read(self, message: Incoming, address: Address) -> Delivery | None:
+        body = message.body
+        try:
+            body = self._runtime.messages.whole_body(body, address)
+            command = read_command(body, trace_of(message))
+            if (command.exec_id, command.type) != (address.exec_id, address.type):
+                raise Invalid("the command at `ref` has another `exec_id` or `type` than the message")
+        except Invalid as refusal:
+            refuse(self._runtime, address, message.id, body, refusal)
+            return None
+        return Delivery(command, message.id, message.redelivered)
+
+    def _give_up(self, message: Incoming, address: Address, error: Exception) -> bool:
+        redispatching = address.type == "redispatch"
+        limit = _MAX_REDISPATCH_RECEIVES if redispatching else MAX_RECEIVES
+        if message.receive_count < limit and not isinstance(error, UnreadableRecord):
+            return False
+        try:
+            if redispatching:
+                refusal = Rejected(f"{address.exec_id} stays quarantined: {cause_of(error)}")
+                refuse(self._runtime, address, message.id, message.body, refusal)
+            else:
+                cause = f"the command {address.type} could not be decided: {cause_of(error)}"
+                park(self._runtime, "commands", message.id, message.body, cause)
+        except Exception as parking_error:
+            self._runtime.telemetry.failure("a command could not be parked", parking_error, exec_id=address.exec_id)
+            return False
+        return True

@@ -1,0 +1,161 @@
+"""Deciding one execution's commands: load, decide, append, send what is owed, and only then answer."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from onceflow.engine import commands as cmd
+from onceflow.engine.assignment import assign
+from onceflow.engine.effects import Alert, Effect, SendJob, owed, standing_alerts
+from onceflow.errors import OnceflowError, Refused
+from onceflow.flow.model import Flow
+from onceflow.runtime.context import Runtime
+from onceflow.runtime.creating import draft_fork, draft_start
+from onceflow.runtime.draft import Draft
+from onceflow.runtime.handlers import HANDLERS
+from onceflow.runtime.parking import refuse
+from onceflow.runtime.perform import perform
+from onceflow.runtime.removal import PURGE_TIMER, purge
+from onceflow.storage.log import Head, missing
+from onceflow.storage.notes import Answer
+from onceflow.wire import Address, write_command
+
+_TRIES = 5
+_LOSSES_BEFORE_YIELD = 2
+_FROM_THE_SYSTEM = (cmd.Report, cmd.TimerDue, cmd.ChildDone)
+
+
+class Delivery(Struct, frozen=True):
+    command: cmd.Command
+    message_id: str
+    redelivered: bool
+
+
+class Contended(OnceflowError):
+    pass
+
+
+class Desk:
+    """Decides the commands of one invocation."""
+
+    def __init__(self, runtime: Runtime, *, replaying: bool = False) -> None:
+        self._runtime = runtime
+        self._replaying = replaying
+        self._latest_flows: dict[str, Flow] = {}
+
+    def decide_together(self, deliveries: Sequence[Delivery], resend: str | None = None) -> None:
+        """The deliveries are for one execution, and share one write. A `start` or `fork` comes alone."""
+        deliveries = [delivery for delivery in deliveries if not self._was_refused(delivery)]
+        if not deliveries:
+            return
+        for losses in range(1, _TRIES + 1):
+            if self._try(deliveries, resend, ask_to_yield=losses >= _LOSSES_BEFORE_YIELD):
+                return
+        raise Contended(f"a worker kept winning the race for the log of {deliveries[0].command.exec_id}")
+
+    def _was_refused(self, delivery: Delivery) -> bool:
+        """A refusal leaves nothing in the log, and the state may have moved on since. It must stand all the same."""
+        command = delivery.command
+        if not delivery.redelivered:
+            return False
+        if command.reply is None:
+            return self._runtime.letters.was_refused(command.exec_id, delivery.message_id)
+        answer = self._runtime.notes.answer(command.reply)
+        return answer is not None and answer.message_id == delivery.message_id
+
+    def _try(self, deliveries: Sequence[Delivery], resend: str | None, *, ask_to_yield: bool) -> bool:
+        runtime = self._runtime
+        first = deliveries[0].command
+        creates = isinstance(first.data, cmd.Start | cmd.Fork)
+        try:
+            opened = self._open(first)
+        except Refused as refusal:
+            self._answer(deliveries[0], refusal)
+            return True
+        head = opened if isinstance(opened, Head) else opened.head
+        if head.quarantine and not self._replaying:
+            self._park_behind(deliveries)
+            return True
+        if not head.state.seq and isinstance(opened, Head):
+            for delivery in deliveries:
+                self._answer(delivery, 0 if creates or self._is_harmless(head, delivery.command) else missing(head))
+            return True
+
+        state = head.state
+        draft = (
+            opened if isinstance(opened, Draft) else Draft(runtime, head, runtime.flows.get(state.flow, state.version))
+        )
+        outcomes = (
+            [bool(draft.events)] if creates else [self._handle(draft, delivery.command) for delivery in deliveries]
+        )
+        seq_before = state.seq
+        if not draft.commit():
+            if ask_to_yield:
+                runtime.claims.ask_to_yield(state.exec_id, seq_before)
+            return False
+        if not head.tombstone:
+            redelivered = any(delivery.redelivered for delivery in deliveries)
+            repeated = redelivered or resend is not None or False in outcomes
+            perform(runtime, head, self._all_owed(draft, redelivered, resend) if repeated else draft.effects, resend)
+        elif resend:
+            runtime.index.update(state, with_attributes=False)
+        seq = state.seq
+        runtime.log.keep(head)
+        for delivery, outcome in zip(deliveries, outcomes, strict=True):
+            self._answer(delivery, outcome if isinstance(outcome, Refused) else seq)
+        return True
+
+    def _open(self, first: cmd.Command) -> Draft | Head:
+        if isinstance(first.data, cmd.Start):
+            return draft_start(self._runtime, first, first.data, self._latest_flows)
+        if isinstance(first.data, cmd.Fork):
+            return draft_fork(self._runtime, first, first.data)
+        return self._runtime.log.take(first.exec_id)
+
+    def _handle(self, draft: Draft, command: cmd.Command) -> bool | Refused:
+        self._purge_if_due(draft.head, command)
+        try:
+            return HANDLERS[command.type](draft, command, command.data)
+        except Refused as refusal:
+            return refusal
+
+    def _is_harmless(self, head: Head, command: cmd.Command) -> bool:
+        """Whether a command for an execution that has no state is just late, and no mistake of its sender's."""
+        self._purge_if_due(head, command)
+        data = command.data
+        late = isinstance(data, _FROM_THE_SYSTEM) and not getattr(data, "resolution", None)
+        return (late and head.tombstone is not None) or (isinstance(data, cmd.Cancel) and data.from_parent)
+
+    def _purge_if_due(self, head: Head, command: cmd.Command) -> None:
+        if head.tombstone and command.data == cmd.TimerDue(timer_id=PURGE_TIMER):
+            purge(self._runtime, command.exec_id, head.tombstone)
+
+    @staticmethod
+    def _all_owed(draft: Draft, redelivered: bool, resend: str | None) -> list[Effect]:
+        """A repeat may mean that the first delivery was decided and then crashed, before its effects were out."""
+        state = draft.state
+        alerts = standing_alerts(state) if redelivered else [e for e in draft.effects if isinstance(e, Alert)]
+        # After a redispatch, a job of its own looks after a claim whose message may be gone.
+        running = [work for work in state.work.values() if work.phase == "running"] if resend else []
+        return [*alerts, *(SendJob(assign(draft.flow, state, work)) for work in running), *owed(draft.flow, state)]
+
+    def _park_behind(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            command = delivery.command
+            body = write_command(command).decode()
+            cause = "it came while its execution was quarantined"
+            self._runtime.letters.park(command.exec_id, delivery.message_id, "commands", command.type, body, cause)
+
+    def _answer(self, delivery: Delivery, outcome: int | Refused) -> None:
+        command = delivery.command
+        if isinstance(outcome, Refused):
+            body = "" if command.reply else write_command(command).decode()
+            refuse(
+                self._runtime,
+                Address(command.exec_id, command.id, command.type, command.reply),
+                delivery.message_id,
+                body,
+                outcome,
+            )
+        elif command.reply:
+            self._runtime.notes.put_answer(command.reply, Answer(ok=True, seq=outcome))

@@ -1,0 +1,92 @@
+"""One handler per command type. Each adds its command to a draft, and says whether that changed anything."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from onceflow.clock import DAY
+from onceflow.engine import commands as cmd
+from onceflow.engine.assignment import job_id, step_scope
+from onceflow.engine.state import Work
+from onceflow.engine.timers import find_timer
+from onceflow.engine.verdicts import halted_work, outcome_of
+from onceflow.errors import Conflict, NotFound, Refused
+from onceflow.runtime.draft import Draft
+
+_UNCLAIMED_LIMIT_MS = DAY
+
+
+def handle_report(draft: Draft, command: cmd.Command, report: cmd.Complete | cmd.Fail) -> bool:
+    if report.resolution:
+        try:
+            work = halted_work(draft.state, report, report.resolution, draft.now)
+        except Refused:
+            work = None  # `decide` deals with it
+        if work:
+            _resolve_step(draft, work, report, report.resolution)
+    return draft.decide(command)
+
+
+def _resolve_step(draft: Draft, work: Work, report: cmd.Complete | cmd.Fail, resolution: cmd.Resolution) -> None:
+    """A step's outcome goes into the journal first, where the next attempt will look for it."""
+    outcome = outcome_of(report)
+    step = work.halt and work.halt.step
+    if not step or not (resolution.step or outcome == "retry"):
+        return
+    try:
+        draft.runtime.journal.resolve(
+            draft.state.exec_id,
+            step,
+            outcome,
+            value=report.output if isinstance(report, cmd.Complete) else None,
+            error=report.error if isinstance(report, cmd.Fail) else None,
+            by=resolution.by,
+            evidence=resolution.evidence,
+            scope=step_scope(work.visit, work.key),
+            force=True,  # the engine has checked that the holder has stopped
+        )
+    except NotFound:
+        if outcome != "retry":
+            raise Conflict(f"the step {step!r} was never claimed, so it did not run; resolve it as retry") from None
+    except Conflict as conflict:
+        if resolution.step and resolution.by != cmd.RECONCILER:
+            raise Conflict(
+                f"{conflict}; to go on with that outcome, resolve {work.key} as retry with no step"
+            ) from None
+
+
+def handle_timer(draft: Draft, command: cmd.Command, due: cmd.TimerDue) -> bool:
+    """Only its claim tells whether a routed job has begun, and since when."""
+    timer = find_timer(draft.state, due.timer_id)
+    if timer is None or timer.purpose != "deadline":
+        return draft.decide(command)
+    work = draft.state.work[timer.owner]
+    claims, exec_id = draft.runtime.claims, draft.state.exec_id
+    overdue = draft.now - (work.queued_at or draft.now) >= _UNCLAIMED_LIMIT_MS
+    claim = claims.void(exec_id, job_id(work)) if overdue else claims.get(exec_id, job_id(work))
+    data: cmd.Data = replace(due, claimed_at=claim and claim.at)
+    if claim and claim.void:
+        error = "no worker took the job from its queue within a day"
+        data = cmd.Fail(key=work.key, generation=work.generation, attempt=work.attempt, error=error, retryable=True)
+    return draft.decide(replace(command, data=data))
+
+
+def handle_by_engine(draft: Draft, command: cmd.Command, data: cmd.Data) -> bool:
+    return draft.decide(command)
+
+
+# `start` and `fork` have no draft to join: see `creating`. `redispatch` replays what is parked first: see `batches`.
+HANDLERS: dict[str, Callable[[Draft, cmd.Command, Any], bool]] = {
+    "complete": handle_report,
+    "fail": handle_report,
+    "timer": handle_timer,
+    "interrupt": handle_by_engine,
+    "resume": handle_by_engine,
+    "signal": handle_by_engine,
+    "cancel": handle_by_engine,
+    "update": handle_by_engine,
+    "child_done": handle_by_engine,
+    "archive": handle_by_engine,
+    "redispatch": handle_by_engine,
+}

@@ -1,0 +1,74 @@
+"""Carrying out the engine's effects."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from onceflow.engine import effects as fx
+from onceflow.engine.assignment import Assignment
+from onceflow.engine.state import State, variables
+from onceflow.runtime.context import Runtime
+from onceflow.runtime.removal import GRACE_MS, remove
+from onceflow.runtime.runs import mark_complete
+from onceflow.runtime.views import state_seen_by
+from onceflow.storage.codec import encode
+from onceflow.storage.log import Head
+from onceflow.storage.messages import JobMessage
+from onceflow.storage.timers import TimerMessage
+from onceflow.wire import FORMAT
+
+_INLINE_CONTEXT_BYTES = 16 << 10
+
+
+def perform(runtime: Runtime, head: Head, effects: Sequence[fx.Effect], resend: str | None = None) -> None:
+    """`resend` gives the messages new deduplication ids."""
+    if not effects:
+        return
+    state = head.state
+    exec_id = state.exec_id
+    for effect in effects:
+        if isinstance(effect, fx.Alert):
+            runtime.telemetry.alert(effect.metric, exec_id=exec_id, flow=state.flow, key=effect.key)
+    _send_jobs(runtime, state, [effect for effect in effects if isinstance(effect, fx.SendJob)], resend)
+    runtime.messages.send_commands([effect.command for effect in effects if isinstance(effect, fx.SendCommand)], resend)
+    timers = (effect.timer for effect in effects if isinstance(effect, fx.ArmTimer))
+    runtime.timers.arm([TimerMessage(exec_id=exec_id, timer_id=timer.id, due=timer.due) for timer in timers])
+    for effect in effects:
+        if isinstance(effect, fx.DeleteSchedule):
+            runtime.timers.delete_schedule(exec_id, effect.timer_id)
+        elif isinstance(effect, fx.MarkComplete):
+            mark_complete(runtime, state)
+        elif isinstance(effect, fx.UpdateIndex):
+            runtime.index.update(state, with_attributes=effect.with_attributes)
+    if fx.Remove() in effects:
+        remove(runtime, head)
+
+
+def _send_jobs(runtime: Runtime, state: State, sends: list[fx.SendJob], resend: str | None) -> None:
+    settings = runtime.settings
+    by_queue: dict[str, list[JobMessage]] = defaultdict(list)
+    for send in sends:
+        message = JobMessage(v=FORMAT, exec_id=state.exec_id, check_after=runtime.clock() + GRACE_MS // 2, job=send.job)
+        if url := send.routed and settings.routed_queues.get(send.job.kind):
+            context = _context(runtime, state, send.job)
+            by_queue[url].append(replace(message, idempotency_key=send.job.idempotency_key, **context))
+        else:
+            by_queue[settings.job_queue_url].append(message)
+    for url, messages in by_queue.items():
+        runtime.messages.send_jobs(url, messages, state.trace, resend)
+
+
+def _context(runtime: Runtime, live: State, job: Assignment) -> dict[str, Any]:
+    """The variables for a worker that reads no log. The items of a map share one copy of a large context."""
+    key = ("context", live.exec_id, job.view)
+    if job.view and (known := runtime.per_view.get(key)) and runtime.clock() < known[1]:
+        return dict(known[0])
+    seen = variables(state_seen_by(runtime, job) if job.view else live)
+    raw = encode(seen)
+    if len(raw) <= _INLINE_CONTEXT_BYTES:
+        return {"context": seen}
+    fields = {"context_ref": runtime.messages.store_blob(live.exec_id, raw)}
+    runtime.per_view.put(key, (fields, runtime.clock() + GRACE_MS), 0)  # well before the bucket expires the blob
+    return fields

@@ -1,0 +1,45 @@
+"""The handler of `redispatch`: replay what is parked, in order, then send again whatever is awaited."""
+
+from msgspec.structs import replace
+
+from onceflow.errors import Invalid
+from onceflow.runtime.commands import Delivery, Desk
+from onceflow.runtime.context import LambdaContext, Runtime
+from onceflow.runtime.parking import refuse
+from onceflow.runtime.telemetry import cause_of
+from onceflow.storage.letters import Letter
+from onceflow.storage.messages import read_job
+from onceflow.wire import address_of, read_command
+
+TIME_RESERVE_MS = 20_000
+
+
+def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> None:
+    """This message blocks its group until it is acknowledged, so no newer command overtakes a parked one."""
+    command = delivery.command
+    exec_id = command.exec_id
+    desk = Desk(runtime, replaying=True)
+    resend = context.aws_request_id
+    runtime.letters.lift_quarantine(exec_id)
+    try:
+        for letter in runtime.letters.parked(exec_id):
+            if context.get_remaining_time_in_millis() < TIME_RESERVE_MS:
+                runtime.letters.quarantine(exec_id, "a redispatch is still replaying its parked messages")
+                return runtime.messages.send_commands([command], resend)
+            _replay(runtime, desk, letter, resend)
+            runtime.letters.discard(letter)
+        return desk.decide_together([delivery], resend)
+    except Exception as error:
+        runtime.letters.quarantine(exec_id, f"it still fails after a redispatch: {cause_of(error)}")
+        raise
+
+
+def _replay(runtime: Runtime, desk: Desk, letter: Letter, resend: str) -> None:
+    if letter.queue == "jobs":
+        message = replace(read_job(letter.body), check_after=0)
+        return runtime.messages.send_jobs(runtime.settings.job_queue_url, [message], None, resend)
+    try:
+        command = read_command(letter.body)
+    except Invalid as refusal:
+        return refuse(runtime, address_of(letter.body), letter.id, letter.body, refusal)
+    return desk.decide_together([Delivery(command, letter.id, redelivered=True)])

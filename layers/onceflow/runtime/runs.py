@@ -1,0 +1,42 @@
+"""An execution as a run in the journal: its `run:start` and `run:complete`, which stay for ever and hold no payload."""
+
+from typing import Any, Literal
+
+from onceflow.engine.state import State
+from onceflow.errors import Conflict
+from onceflow.journal import RunMismatch, RunStart
+from onceflow.runtime.context import Runtime
+from onceflow.values import fingerprint
+
+_WITHDRAWN = RunStart(kind="withdrawn")
+
+Standing = Literal["new", "begun", "final", "withdrawn"]
+
+
+def begin(runtime: Runtime, exec_id: str, kind: Literal["execution", "fork"], flow: str, request: Any) -> Standing:
+    # Not a saga whatever the flow is, so that the same start still joins after a deploy has added a compensator.
+    start = RunStart(kind=kind, flow=flow, saga=False, input=fingerprint(request))
+    try:
+        run = runtime.journal.begin(exec_id, start, child=True)
+    except RunMismatch as mismatch:
+        first = mismatch.stored
+        if first.kind == _WITHDRAWN.kind:
+            return "withdrawn"
+        if (first.kind, first.flow) == (kind, flow):
+            raise Conflict(f"{exec_id} exists already, with another input") from mismatch
+        what = {"execution": "an execution of", "fork": "a fork of"}.get(first.kind, "a journal run of")
+        raise Conflict(f"{exec_id} exists already, as {what} {first.flow}") from mismatch
+    return "final" if run.done else "new" if run.created else "begun"
+
+
+def withdraw_child(runtime: Runtime, child_id: str) -> bool:
+    """Takes the child's id before its start can. False if the child has begun."""
+    try:
+        runtime.journal.begin(child_id, _WITHDRAWN, child=True)
+    except RunMismatch:
+        return False
+    return True
+
+
+def mark_complete(runtime: Runtime, state: State) -> None:
+    runtime.journal.complete(state.exec_id, {"status": state.status}, child=True)

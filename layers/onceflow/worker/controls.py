@@ -1,0 +1,117 @@
+"""The worker's side of a running job: inner steps, cancellation and progress."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec import Struct
+
+from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.engine.assignment import Assignment
+from onceflow.errors import ConfigError, Fail, InvalidValue, Retry
+from onceflow.flow.model import Safety
+from onceflow.runtime.context import Runtime
+from onceflow.values import marshal, normalize
+
+_MAX_PROGRESS_BYTES = 4096
+
+
+class Stopped(BaseException):
+    """Ends a retry-safe task that is about to start a side effect which is no longer wanted."""
+
+
+class Steps(Struct, frozen=True):
+    fired: tuple[str, ...] = ()
+    open: str | None = None
+
+
+def stored_steps(runtime: Runtime, job: Assignment) -> Steps:
+    statuses = runtime.journal.steps_of_scope(job.exec_id, job.step_scope)
+    fired = tuple(status.name for status in statuses if status.state == "done")
+    return Steps(fired, next((status.name for status in statuses if status.state == "open"), None))
+
+
+class JobControls:
+    def __init__(self, runtime: Runtime, job: Assignment, alive_until: int) -> None:
+        self._runtime = runtime
+        self._job = job
+        self._alive_until = alive_until
+        self._names: dict[str, None] = {}
+        self._fired: list[str] = []
+        self._progressed_at = float("-inf")
+        # After a halt in one step, another may still be open.
+        self._unsure = job.has_steps and job.attempt > 1
+        self.under_way: list[str] = []
+        self.stopping = False
+
+    def is_cancelled(self) -> bool:
+        self.stopping = self.stopping or self._runtime.claims.is_asked_to_stop(self._job.exec_id, self._job.id)
+        return self.stopping
+
+    def progress(self, value: Any) -> None:
+        if time.monotonic() - self._progressed_at < 1:
+            return
+        self._progressed_at = time.monotonic()
+        with suppress(*AWS_ERRORS):  # an error out of a side effect would halt it
+            self._runtime.notes.put_progress(self._job.exec_id, self._job.generation, _shown(value))
+
+    def step(self, name: str, fn: Callable[[], Any], safety: Safety) -> Any:
+        job = self._job
+        with self._tracking(name, safety):
+            return self._runtime.journal.scoped_step(
+                job.exec_id, job.step_scope, name, fn, safety, alive_until=self._alive_until, guard=self._guard
+            )
+
+    async def step_async(self, name: str, fn: Callable[[], Awaitable[Any]], safety: Safety) -> Any:
+        job = self._job
+        with self._tracking(name, safety):
+            return await self._runtime.journal.scoped_step_async(
+                job.exec_id, job.step_scope, name, fn, safety, alive_until=self._alive_until, guard=self._guard
+            )
+
+    def steps(self) -> Steps:
+        """Asks the journal only if some step ended in a way that may have left its claim open."""
+        if under_way := list(self.under_way):
+            return Steps(tuple(self._fired), under_way[0])
+        return stored_steps(self._runtime, self._job) if self._unsure else Steps(tuple(self._fired))
+
+    def _guard(self) -> None:
+        # A task that is itself a side effect is in flight already, and stopping it halfway would halt it.
+        if self._job.safety != "side_effect" and self.is_cancelled():
+            raise Stopped
+
+    @contextmanager
+    def _tracking(self, name: str, safety: Safety) -> Iterator[None]:
+        if self._job.purpose == "reconcile":
+            raise ConfigError("a reconciler only looks things up, so it cannot take a step")
+        if name in self._names:
+            raise ConfigError(
+                f"the step {name!r} was already taken in this call of the task; give each a name of its own"
+            )
+        self._names[name] = None
+        effect = safety == "side_effect"
+        if effect:
+            self.under_way.append(name)
+        try:
+            yield
+        except (Retry, Fail, Stopped):
+            raise
+        except BaseException:
+            self._unsure = True
+            raise
+        else:
+            if effect:
+                self._fired.append(name)
+        finally:
+            if effect:
+                self.under_way.remove(name)
+
+
+def _shown(value: Any) -> Any:
+    """A progress value is only for show, so a bad one shows why instead of failing the task."""
+    try:
+        shown = normalize(value, "progress")
+    except InvalidValue as error:
+        return str(error)
+    return shown if len(marshal(shown)) <= _MAX_PROGRESS_BYTES else f"progress is past {_MAX_PROGRESS_BYTES} bytes"

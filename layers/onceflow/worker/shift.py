@@ -1,0 +1,176 @@
+"""One invocation's run of claimed work: the job that it was sent, and each task that it then claims in the log."""
+
+import weakref
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.clock import SECOND
+from onceflow.engine.assignment import Assignment, assign
+from onceflow.engine.commands import Command, Complete, Data
+from onceflow.engine.state import Claim, State
+from onceflow.engine.turn import Runner
+from onceflow.flow.durations import format_duration
+from onceflow.flow.model import WORKER_MARGIN_MS, Action, Flow
+from onceflow.job import VALUES, Job
+from onceflow.runtime.context import LambdaContext, Runtime
+from onceflow.runtime.draft import Draft, not_started
+from onceflow.runtime.perform import perform
+from onceflow.storage.log import Head
+from onceflow.worker.controls import JobControls
+from onceflow.worker.outcomes import TaskReport, failure, report_of_task
+from onceflow.worker.result_cache import CacheKeys
+from onceflow.worker.watchdog import Watchdog
+
+YIELD_CHECK_STEPS = 50
+_APPEND_TRIES = 3
+_SEND_TRIES = 3
+_REPORT_RESERVE_MS = 2 * SECOND
+_CLOCK_SKEW_MS = 15 * SECOND
+
+
+def report_command(job: Assignment, report: Data, trace: str | None) -> Command:
+    return Command(job.id, job.exec_id, report, trace=trace)
+
+
+class Shift:
+    def __init__(self, runtime: Runtime, context: LambdaContext, job: Assignment, trace: str | None) -> None:
+        self._runtime = runtime
+        self._remaining_ms = context.get_remaining_time_in_millis
+        self._trace = trace
+        self._watchdog = Watchdog()
+        self._reports_by_command = False
+        until = runtime.clock() + self._remaining_ms() + _CLOCK_SKEW_MS
+        self.claim = Claim(holder=context.aws_request_id, job=job.id, until=until)
+
+    def close(self) -> None:
+        self._watchdog.stop()
+
+    def run_alone(self, job: Assignment, state: State) -> None:
+        """Parallel results return as commands, so that they do not fight over the log."""
+        self._send(job, self._attempt(job, state))
+
+    def run_chain(self, job: Assignment, head: Head, flow: Flow) -> None:
+        runtime = self._runtime
+        # A job in a lane holds one of its key's slots, which the next task has no claim to.
+        runner = None if job.lane else Runner(self.claim, self._can_run)
+        checked_seq, steps = head.state.seq, 0
+        while True:
+            report = self._attempt(job, head.state)
+            steps += 1
+            following: tuple[Assignment | None, Head] | None = None
+            if steps % YIELD_CHECK_STEPS == 0:
+                self._look_for_yield(job, checked_seq)
+                checked_seq = head.state.seq
+            if not self._reports_by_command:
+                following = self._append(job, report, head, flow, runner)
+            if following is None:
+                return self._send(job, report)
+            next_job, head = following
+            if next_job is None:
+                return runtime.log.keep(head)
+            job = next_job
+
+    def _can_run(self, action: Action) -> bool:
+        return action.kind in self._runtime.app.tasks and self._remaining_ms() >= action.timeout_ms + WORKER_MARGIN_MS
+
+    def _look_for_yield(self, job: Assignment, since_seq: int) -> None:
+        """A result that is sent queues up behind the starved command."""
+        try:
+            self._reports_by_command |= self._runtime.claims.is_asked_to_yield(job.exec_id, since_seq)
+        except AWS_ERRORS:
+            self._reports_by_command = True  # the result in hand must not be lost to this
+
+    def _append(
+        self, job: Assignment, report: TaskReport, head: Head, flow: Flow, runner: Runner | None
+    ) -> tuple[Assignment | None, Head] | None:
+        """Returns the task that the same record claimed, if any, and the head. None if the report has to be sent."""
+        runtime = self._runtime
+        command = Command("", job.exec_id, report)
+        claimed: Assignment | None = None
+        committed = False
+        try:
+            for tries in range(_APPEND_TRIES):
+                claimed = None
+                head = runtime.log.take(job.exec_id) if tries else head
+                if head.quarantine or head.tombstone:
+                    return None
+                draft = Draft(runtime, head, flow)
+                draft.decide(command, runner)
+                claimed = self._claimed_in(draft)
+                if committed := draft.commit():
+                    perform(runtime, head, draft.effects)
+                    return claimed, head
+        except Exception:
+            # The write may have landed. Both reports are stale if they are not needed, and raising keeps the message.
+            if not committed:
+                self._send(job, report)
+            if claimed:
+                holder = self.claim.holder
+                self._send(
+                    claimed, not_started(claimed.key, claimed.generation, claimed.attempt, claimed.launch, holder)
+                )
+            raise
+        return None
+
+    def _claimed_in(self, draft: Draft) -> Assignment | None:
+        """Only the very claim that this draft made counts: one read back from the log is for a task that has run."""
+        for work in draft.state.work.values() if draft.events else ():
+            if work.phase == "running" and work.claim is self.claim:
+                return assign(draft.flow, draft.state, work)
+        return None
+
+    def _send(self, job: Assignment, report: Data) -> None:
+        """A result that is lost here turns into a halt, so it gets more tries than botocore gives a call."""
+        commands = [report_command(job, report, self._trace)]
+        for _ in range(_SEND_TRIES - 1):
+            with suppress(*AWS_ERRORS):
+                return self._runtime.messages.send_commands(commands)
+        return self._runtime.messages.send_commands(commands)
+
+    def _attempt(self, assignment: Assignment, state: State) -> TaskReport:
+        runtime = self._runtime
+        keys = CacheKeys(runtime, assignment, state) if assignment.cache_ttl_ms is not None else None
+        if keys and (hit := keys.look_up()):
+            return hit
+        controls = JobControls(runtime, assignment, self.claim.until)
+        job = Job(assignment, state, controls, self._trace)
+        timeout_ms = min(assignment.timeout_ms, self._remaining_ms() - _REPORT_RESERVE_MS)
+        self._watchdog.watch(timeout_ms / SECOND, lambda: self._report_timeout(assignment, controls))
+        try:
+            report = report_of_task(runtime.app.tasks[assignment.kind], assignment, job)
+        finally:
+            self._watchdog.release()
+        # Its report must queue up behind the timeout or the cancel that stopped it.
+        self._reports_by_command |= controls.stopping
+        if keys and isinstance(report, Complete):
+            report = replace(report, cache_key=keys.key_after_reading(vars(job)))
+        kept = weakref.ref(job)
+        del job
+        if lingering := kept():  # the state is about to move on under a job that the user's code has kept
+            for name in VALUES:
+                getattr(lingering, name)
+        return self._with_steps(assignment, controls, report)
+
+    def _with_steps(self, job: Assignment, controls: JobControls, report: TaskReport) -> TaskReport:
+        steps = controls.steps()
+        if steps.open is None:
+            return replace(report, steps=steps.fired) if steps.fired else report
+        cause = getattr(report, "error", "the task went on without it")
+        return failure(
+            job,
+            f"the outcome of the step {steps.open!r} is unknown: {cause}",
+            reason="outcome_unknown",
+            step=steps.open,
+            steps=steps.fired,
+            usage=report.usage,
+            traceback=getattr(report, "traceback", None),
+            running_until=self.claim.until if controls.under_way else None,
+        )
+
+    def _report_timeout(self, job: Assignment, controls: JobControls) -> None:
+        controls.stopping = True
+        error = f"it ran past its timeout of {format_duration(job.timeout_ms)}"
+        report = self._with_steps(job, controls, failure(job, error, reason="timeout"))
+        self._send(job, replace(report, running_until=self.claim.until))

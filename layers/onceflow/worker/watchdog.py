@@ -1,0 +1,57 @@
+"""Timeouts. The task runs on the invocation's own thread, so it cannot outlive it; this thread only reports."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+
+
+class Watchdog:
+    """One thread serves a whole chain, and sleeps through the steps that end in time."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._deadline = 0.0
+        self._wakes_at = float("inf")
+        self._on_timeout: Callable[[], None] | None = None
+        self._thread: threading.Thread | None = None
+        self._stopped = False
+
+    def watch(self, seconds: float, on_timeout: Callable[[], None]) -> None:
+        with self._changed:
+            self._deadline, self._on_timeout = time.monotonic() + seconds, on_timeout
+            if self._deadline < self._wakes_at:
+                self._changed.notify()
+        if self._thread is None:
+            context = copy_context()
+            self._thread = threading.Thread(
+                target=context.run, args=(self._run,), name="onceflow-watchdog", daemon=True
+            )
+            self._thread.start()
+
+    def release(self) -> None:
+        """Waits for a report that is under way, so that the task's own report follows it."""
+        with self._changed:
+            self._on_timeout = None
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+
+    def _run(self) -> None:
+        with self._changed:
+            while not self._stopped:
+                left = self._deadline - time.monotonic()
+                if left > 0:
+                    self._wakes_at = self._deadline
+                    self._changed.wait(left)
+                elif on_timeout := self._on_timeout:
+                    self._on_timeout = None
+                    # If this report is lost, the task's own or the redelivery of its message takes its place.
+                    with suppress(BaseException):
+                        on_timeout()
+                else:
+                    self._wakes_at = float("inf")
+                    self._changed.wait()
