@@ -6,6 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 END = "$end"
+MAX_MAP_ITEMS = 100_000
+WORKER_MARGIN_MS = 10_000  # what a worker keeps of its time, to record the outcome of a task that used all of its own
 
 Safety = Literal["side_effect", "read_only", "idempotent"]
 Reducer = Literal["replace", "append", "merge", "sum"]
@@ -68,7 +70,7 @@ class NodeBase(Part, frozen=True, kw_only=True, tag_field="type"):
 class Task(NodeBase, frozen=True, kw_only=True, tag="task"):
     call: Call
     dynamic: tuple[str, ...] = ()
-    next: str = END
+    next: str = END  # for a branch of a fanout, task or subflow, the reader fills in the join
     on_failure: str | None = None
 
 

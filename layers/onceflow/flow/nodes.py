@@ -1,0 +1,241 @@
+"""Reads each type of node, field by field."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from onceflow.errors import InvalidValue
+from onceflow.flow import fields, model
+from onceflow.flow.durations import parse_time
+from onceflow.flow.expressions import FLOW_VARIABLES, VARIABLES
+from onceflow.flow.fields import Section, duration, label, one_of, route, whole
+from onceflow.flow.model import END, MAX_MAP_ITEMS
+from onceflow.flow.problems import quote, type_name
+from onceflow.flow.schema import schema_problems
+
+MAX_ATTEMPTS = 1_000_000
+
+_ACTION = ("kind", "safety", "timeout", "retry", "reconcile_after")
+_CALL = (*_ACTION, "compensate", "output_schema", "cache", "concurrency", "meta")
+_CHILD = ("flow", "on_parent_close")
+_EXITS = ("next", "on_failure")
+_COUNTED_POLICY = re.compile(r"(quorum|min): ?([0-9]{1,6})")
+_STARTS_WITH_DATE = re.compile(r"\s*[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+# The model alone states the defaults.
+_PLAIN_ACTION = model.Action(kind="")
+_PLAIN_MAP = model.Map(id="", over="")
+
+
+def read_node(node: Section, node_id: str) -> model.Node | None:
+    node.require("a node", "id", "type")
+    kind = node.get("type", one_of(_TYPES), None)
+    if kind is None:
+        return None
+    read, required, optional = _TYPES[kind]
+    what = f"an {kind} node" if kind == "await" else f"a {kind} node"
+    node.allow(what, ("id", "type", "description", *dict.fromkeys(required + optional)))
+    node.require(what, *required)
+    return read(node, {"id": node_id, "description": node.get("description", fields.text, "")})
+
+
+def _next(node: Section) -> str:
+    return node.get("next", route, END)
+
+
+def _exits(node: Section) -> dict[str, Any]:
+    return {"next": _next(node), "on_failure": node.get("on_failure", route, None)}
+
+
+def _task(node: Section, common: dict[str, Any]) -> model.Task:
+    return model.Task(**common, call=_call(node, FLOW_VARIABLES), dynamic=node.names("dynamic"), **_exits(node))
+
+
+def _call(node: Section, key_variables: Sequence[str]) -> model.Call:
+    action = _action(node)
+    if node.has("cache") and node.fields.get("safety") in (None, "side_effect"):
+        node.problem("cache", "a cache would skip a side effect; remove it, or set safety to read_only or idempotent")
+    return model.Call(
+        action=action,
+        compensate=_compensate(node) if node.has("compensate") else None,
+        output_schema=_schema(node),
+        cache=_cache(node.section("cache"), key_variables) if node.has("cache") else None,
+        concurrency=_concurrency(node.section("concurrency"), key_variables) if node.has("concurrency") else None,
+        meta=node.section("meta").fields,
+    )
+
+
+def _action(section: Section) -> model.Action:
+    timeout_ms = section.get("timeout", duration, _PLAIN_ACTION.timeout_ms)
+    if timeout_ms == 0:
+        section.problem("timeout", "no task can finish in no time; give a longer timeout, or none for the default")
+    return model.Action(
+        kind=section.get("kind", label, ""),
+        safety=section.get("safety", one_of(get_args(model.Safety)), _PLAIN_ACTION.safety),
+        timeout_ms=timeout_ms,
+        retry=_retry(section),
+        reconcile_after_ms=section.get("reconcile_after", duration, _PLAIN_ACTION.reconcile_after_ms),
+    )
+
+
+def _retry(owner: Section) -> model.RetryPolicy:
+    plain = _PLAIN_ACTION.retry
+    if isinstance(owner.fields.get("retry"), int):
+        owner.problem("retry", "write retry: {max_attempts: 3}; the first attempt counts, so 1 means no retry")
+        return plain
+    retry = owner.section("retry")
+    retry.allow("retry", ("max_attempts", "backoff", "delay", "max_delay"))
+    return model.RetryPolicy(
+        max_attempts=retry.get("max_attempts", whole(1, MAX_ATTEMPTS), plain.max_attempts),
+        backoff=retry.get("backoff", one_of(("fixed", "linear", "exponential")), plain.backoff),
+        delay_ms=retry.get("delay", duration, plain.delay_ms),
+        max_delay_ms=retry.get("max_delay", duration, plain.max_delay_ms),
+    )
+
+
+def _compensate(node: Section) -> model.Action:
+    if not isinstance(node.fields["compensate"], dict):
+        return model.Action(kind=node.get("compensate", label, ""))
+    compensate = node.section("compensate")
+    compensate.allow("compensate", _ACTION)
+    compensate.require("compensate", "kind")
+    return _action(compensate)
+
+
+def _schema(node: Section) -> dict[str, Any] | bool | None:
+    schema = node.fields.get("output_schema")
+    if isinstance(schema, dict | bool):
+        for place, message in schema_problems(schema):
+            node.report.add((*node.at, "output_schema", *place), message)
+        return schema
+    if schema is not None:
+        node.problem("output_schema", f"expected a JSON Schema such as {{type: object}}, not {type_name(schema)}")
+    return None
+
+
+def _cache(cache: Section, variables: Sequence[str]) -> model.Cache:
+    cache.allow("cache", ("ttl", "key"))
+    cache.require("cache", "ttl")
+    return model.Cache(ttl_ms=cache.get("ttl", duration, 0), key=cache.expression("key", variables))
+
+
+def _concurrency(limit: Section, variables: Sequence[str]) -> model.Concurrency:
+    limit.allow("concurrency", ("key", "max"))
+    limit.require("concurrency", "key", "max")
+    return model.Concurrency(
+        key=limit.expression("key", variables) or "", max=limit.get("max", whole(1, MAX_MAP_ITEMS), 1)
+    )
+
+
+def _child(node: Section) -> model.Child:
+    return model.Child(
+        flow=node.get("flow", fields.name, ""),
+        on_parent_close=node.get("on_parent_close", one_of(("cancel", "abandon")), "cancel"),
+    )
+
+
+def _choice(node: Section, common: dict[str, Any]) -> model.Choice:
+    rules = []
+    default = None
+    for rule in node.sections("rules"):
+        rule.allow("a rule", ("when", "default", "to"))
+        rule.require("a rule", "to")
+        target = rule.get("to", route, END)
+        if rule.fields.get("default") is None or rule.fields["default"] is False:
+            rule.require("a rule that is not the default", "when")
+            rules.append(model.Rule(when=rule.expression("when") or "", to=target))
+            continue
+        if rule.fields["default"] is not True or rule.has("when"):
+            rule.problem("default", "the default rule is {default: true, to: ...}, with no `when`")
+        elif default:
+            rule.problem("default", "a choice has one default rule; remove one, or give it a `when`")
+        default = target
+    if default is None and isinstance(node.fields.get("rules"), list):
+        node.problem("rules", "a choice needs a default rule; add {default: true, to: ...}, which may go to $end")
+    return model.Choice(**common, rules=tuple(rules), default=default)
+
+
+def _await(node: Section, common: dict[str, Any]) -> model.Await:
+    if node.has("on_timeout") and not node.has("timeout"):
+        node.problem("on_timeout", "this route is never taken without a `timeout`; add one")
+    return model.Await(
+        **common,
+        signal=node.get("signal", label, ""),
+        timeout_ms=node.get("timeout", duration, None),
+        on_timeout=node.get("on_timeout", route, None),
+        next=_next(node),
+    )
+
+
+def _sleep(node: Section, common: dict[str, Any]) -> model.Sleep:
+    if node.has("duration") == node.has("until"):
+        node.report.add(node.at, "a sleep node needs either `duration` or `until`")
+    until = node.fields.get("until")
+    is_literal = not isinstance(until, str) or _STARTS_WITH_DATE.match(until)
+    return model.Sleep(
+        **common,
+        duration_ms=node.get("duration", duration, None),
+        until=node.get("until", _literal_time, None) if is_literal else node.expression("until"),
+        next=_next(node),
+    )
+
+
+def _literal_time(value: Any) -> str:
+    parse_time(value)
+    return repr(value)
+
+
+def _fanout(node: Section, common: dict[str, Any]) -> model.Fanout:
+    if node.fields.get("branches") == []:
+        node.problem("branches", "a fanout needs at least one branch")
+    return model.Fanout(**common, branches=node.names("branches"), next=node.get("next", route, ""))
+
+
+def _join(node: Section, common: dict[str, Any]) -> model.Join:
+    policy: dict[str, Any] = node.get("policy", _policy, {})
+    return model.Join(**common, **policy, **_exits(node))
+
+
+def _policy(value: Any) -> dict[str, Any]:
+    if value in ("all", "any"):
+        return {"policy": value}
+    if isinstance(value, str) and (match := _COUNTED_POLICY.fullmatch(value)):
+        return {"policy": match[1], "count": int(match[2])}
+    given = quote(value) if isinstance(value, str) else type_name(value)
+    raise InvalidValue(f"{given} is not a policy; write all, any, quorum:N or min:N, as in quorum:2")
+
+
+def _map(node: Section, common: dict[str, Any]) -> model.Map:
+    if node.has("kind") == node.has("flow"):
+        node.report.add(node.at, "a map node needs either `kind` or `flow`")
+    else:
+        strays, needs = (_CHILD, "flow") if node.has("kind") else (_CALL, "kind")
+        for key in filter(node.has, strays):
+            node.problem(key, f"only a map over a `{needs}` has this field; remove it")
+    return model.Map(
+        **common,
+        over=node.expression("over") or "",
+        call=_call(node, VARIABLES) if node.has("kind") else None,
+        child=_child(node) if node.has("flow") else None,
+        input=node.expression("input", VARIABLES),
+        max_parallel=node.get("max_parallel", whole(1, 10**9), _PLAIN_MAP.max_parallel),
+        max_failures=node.get("max_failures", whole(0, 10**9), _PLAIN_MAP.max_failures),
+        **_exits(node),
+    )
+
+
+def _subflow(node: Section, common: dict[str, Any]) -> model.Subflow:
+    return model.Subflow(**common, child=_child(node), input=node.expression("input"), **_exits(node))
+
+
+# For each type: its reader, the fields that it needs, and those that it may have.
+_TYPES: dict[str, tuple[Callable[[Section, dict[str, Any]], model.Node], tuple[str, ...], tuple[str, ...]]] = {
+    "task": (_task, ("kind",), (*_CALL, "dynamic", *_EXITS)),
+    "choice": (_choice, ("rules",), ()),
+    "await": (_await, ("signal",), ("timeout", "on_timeout", "next")),
+    "sleep": (_sleep, (), ("duration", "until", "next")),
+    "fanout": (_fanout, ("branches", "next"), ()),
+    "join": (_join, (), ("policy", *_EXITS)),
+    "map": (_map, ("over",), ("input", "max_parallel", "max_failures", *_CALL, *_CHILD, *_EXITS)),
+    "subflow": (_subflow, ("flow",), (*_CHILD, "input", *_EXITS)),
+}

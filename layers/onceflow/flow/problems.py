@@ -1,0 +1,71 @@
+"""What can be wrong with a flow, when it is read and when its expressions run."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, NamedTuple
+
+from onceflow.errors import ConfigError, OnceflowError
+
+Location = tuple[str | int, ...]
+
+_LONGEST_QUOTE = 80
+_MOST_CANDIDATES = 1000
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int | None  # None for a flow built in Python, whose messages give the path instead
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+class FlowError(ConfigError):
+    """A flow is refused, for each of `problems`."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class ExpressionError(OnceflowError):
+    """An expression is malformed or has no value. The message quotes the flow, never the data."""
+
+
+def quote(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def closest(word: str, candidates: Iterable[str]) -> str | None:
+    short = {name.lower(): name for name in islice(candidates, _MOST_CANDIDATES) if len(name) <= _LONGEST_QUOTE}
+    matches = get_close_matches(word[:_LONGEST_QUOTE].lower(), short, n=1, cutoff=0.7)
+    return short[matches[0]] if matches else None
+
+
+def suggest(word: str, candidates: Iterable[str], otherwise: str = "") -> str:
+    """The likely fix for a word that is none of `candidates`."""
+    names = list(islice(candidates, _MOST_CANDIDATES))
+    if match := closest(word, names):
+        return f"did you mean {quote(match)}?"
+    return otherwise or f"use one of: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+
+
+def type_name(value: Any) -> str:
+    if value is None:
+        return "null"
+    kinds = ((bool, "a boolean"), (str, "text"), (list, "a list"), (dict, "a mapping"))
+    return next((name for kind, name in kinds if isinstance(value, kind)), "a number")
+
+
+def show_location(location: Location) -> str:
+    parts = (f".{p}" if isinstance(p, str) and p.isidentifier() else f"[{_show_key(p)}]" for p in location)
+    return "".join(parts).removeprefix(".")
+
+
+def _show_key(key: str | int) -> str:
+    return quote(key) if isinstance(key, str) else str(key)

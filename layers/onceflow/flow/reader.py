@@ -1,0 +1,262 @@
+"""Turns a flow file, its text or the same document built in Python into a checked `Flow`."""
+
+import os
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from onceflow import values
+from onceflow.clock import SECOND
+from onceflow.errors import InvalidValue
+from onceflow.flow import fields
+from onceflow.flow.cron import check_timezone, to_scheduler_cron
+from onceflow.flow.document import MAX_FLOW_BYTES, Report, load
+from onceflow.flow.durations import format_duration
+from onceflow.flow.fields import Section
+from onceflow.flow.graph import actions
+from onceflow.flow.links import Links
+from onceflow.flow.model import WORKER_MARGIN_MS, Channel, Fanout, Flow, Node, Reducer, Schedule
+from onceflow.flow.nodes import read_node
+from onceflow.flow.problems import FlowError, Problem, type_name
+
+__all__ = ["FlowError", "Problem", "build_flow", "check_timeouts", "parse_flow", "read_flow", "read_flows"]
+
+AnyPath = str | os.PathLike[str]
+
+MAX_NODES = 5000
+MAX_STEPS = 100_000_000
+MAX_SEARCH_ATTRIBUTES = 10
+MAX_SCHEDULES = 100
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_FIELDS = ("name", "description", "nodes", "start", "channels", "output", "max_steps", "budget")
+_OPERATIONS = ("search_attributes", "retention", "on_expire", "schedules", "schedule")
+_EMPTY: dict[str, Any] = {"append": [], "merge": {}, "sum": 0}
+_PLAIN_FLOW = Flow(name="", version="", start="", nodes=())
+
+
+def read_flows(paths: AnyPath | Iterable[AnyPath]) -> list[Flow]:
+    """Reads each file, and each .yaml, .yml and .json file in or below each folder that is not hidden."""
+    flows: dict[str, tuple[Flow, Path]] = {}
+    problems: list[Problem] = []
+    for file in _files([paths] if isinstance(paths, str | os.PathLike) else paths):
+        try:
+            flow = read_flow(file)
+        except FlowError as error:
+            problems += error.problems
+            continue
+        _, first = flows.setdefault(flow.name, (flow, file))
+        if first != file:
+            problems.append(Problem(str(file), None, f"{first} has a flow named {flow.name!r} too; rename one"))
+    if problems:
+        raise FlowError(problems)
+    return [flow for flow, _ in flows.values()]
+
+
+def _files(paths: Iterable[AnyPath]) -> Iterable[Path]:
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        for file in _below(path) if os.path.isdir(path) else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return found.values()
+
+
+def _below(folder: Path) -> list[Path]:
+    files = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES and not file.is_dir())
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+
+
+def read_flow(path: AnyPath) -> Flow:
+    report = Report(os.fspath(path))
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_FLOW_BYTES + 1)
+    except OSError as error:
+        report.stop(None, f"the file cannot be read: {error.strerror}")
+    except UnicodeDecodeError:
+        report.stop(None, "the file is not UTF-8 text; save it as UTF-8")
+    return parse_flow(text, report.file)
+
+
+def parse_flow(text: str, source: str = "<text>") -> Flow:
+    report = Report(source)
+    return _checked(load(text, report), report)
+
+
+def build_flow(document: dict[str, Any], source: str = "<python>") -> Flow:
+    return _checked(document, Report(source))
+
+
+def check_timeouts(flow: Flow, worker_timeout_seconds: int, routed_kinds: Collection[str] = ()) -> None:
+    """Refuses a flow with a task that the worker could not see through. Routed kinds run elsewhere."""
+    longest = worker_timeout_seconds * SECOND - WORKER_MARGIN_MS
+    problems = [
+        Problem(
+            f"flow {flow.name}",
+            None,
+            f"node {node_id!r}: the timeout of {action.kind!r}, {format_duration(action.timeout_ms)}, does not fit the "
+            f"worker's {worker_timeout_seconds}s less {format_duration(WORKER_MARGIN_MS)} to record the outcome; "
+            "shorten `timeout`, raise the worker's timeout, or route the kind to a worker of its own",
+        )
+        for node_id, action in actions(flow)
+        if action.timeout_ms > longest and action.kind not in routed_kinds
+    ]
+    if problems:
+        raise FlowError(problems)
+
+
+def _checked(document: Any, report: Report) -> Flow:
+    try:
+        document = values.normalize(document, "flow")
+    except InvalidValue as error:
+        report.stop(None, str(error))
+    if len(msgspec.json.encode(document)) > MAX_FLOW_BYTES:
+        report.stop_too_large()
+    if not isinstance(document, dict):
+        found = "empty" if document is None else type_name(document)
+        report.stop(report.lines.get(()), f"a flow is a mapping with `name` and `nodes`, but this is {found}")
+    flow = _flow(Section(document, (), report, []))
+    if report.problems:
+        raise FlowError(report.sorted())
+    return replace(flow, version=values.fingerprint(_content(flow))[:16])
+
+
+def _flow(top: Section) -> Flow:
+    top.allow("a flow", _FIELDS + _OPERATIONS)
+    top.require("a flow", "name", "nodes")
+    sections, nodes = _nodes(top)
+    channels = top.section("channels")
+    budget = top.section("budget")
+    flow = Flow(
+        name=top.get("name", fields.name, ""),
+        version="",
+        start=top.get("start", fields.route, next(iter(sections), "")),
+        nodes=_branches_to_joins(nodes),
+        description=top.get("description", fields.text, ""),
+        channels={name: _channel(channels.section(name)) for name in channels.labelled()},
+        output=top.expression("output"),
+        max_steps=top.get("max_steps", fields.whole(1, MAX_STEPS), _PLAIN_FLOW.max_steps),
+        budget={name: budget.get(name, _cap, 0.0) for name in _given(budget, "a budget")},
+        search_attributes=_search_attributes(top.section("search_attributes")),
+        retention_ms=top.get("retention", fields.duration, None),
+        on_expire=top.get("on_expire", fields.one_of(("archive", "delete")), _PLAIN_FLOW.on_expire),
+        schedules=_schedules(top),
+    )
+    Links(top, sections, nodes).check(flow.start, flow.channels)
+    return flow
+
+
+def _nodes(top: Section) -> tuple[dict[str, Section], dict[str, Node]]:
+    listed = top.fields.get("nodes")
+    if isinstance(listed, list) and not 1 <= len(listed) <= MAX_NODES:
+        top.report.stop(top.report.lines.get(("nodes",)), f"nodes: a flow has 1 to {MAX_NODES:,}, not {len(listed):,}")
+    sections: dict[str, Section] = {}
+    nodes: dict[str, Node] = {}
+    for section in top.sections("nodes"):
+        written = section.fields.get("id")
+        # An invalid id still counts, so that the routes to it are not reported as well.
+        node_id = section.get("id", fields.name, written if isinstance(written, str) else "")
+        node = read_node(section, node_id)
+        if node_id in sections:
+            first = sections[node_id].at
+            place = f"on line {line}" if (line := top.report.lines.get(first)) else f"nodes[{first[1]}]"
+            section.problem("id", f"duplicate id: another node ({place}) is also {node_id!r}; rename one")
+        elif node_id:
+            sections[node_id] = section
+            if node:
+                nodes[node_id] = node
+    return sections, nodes
+
+
+def _branches_to_joins(nodes: dict[str, Node]) -> tuple[Node, ...]:
+    joins = {branch: node.next for node in nodes.values() if isinstance(node, Fanout) for branch in node.branches}
+    return tuple(
+        replace(node, next=joins[node.id]) if node.id in joins and hasattr(node, "next") else node
+        for node in nodes.values()
+    )
+
+
+def _channel(channel: Section) -> Channel:
+    channel.allow("a channel", ("reducer", "default"))
+    reducer: Reducer = channel.get("reducer", fields.one_of(get_args(Reducer)), "replace")
+    empty = values.copy(_EMPTY.get(reducer))
+    default = channel.fields["default"] if channel.has("default") else empty
+    if reducer in _EMPTY and type_name(default) != type_name(empty):
+        channel.problem("default", f"the {reducer} reducer starts from {type_name(empty)}, not {type_name(default)}")
+    return Channel(reducer=reducer, default=default)
+
+
+def _given(section: Section, what: str) -> list[str]:
+    """The names in a mapping whose entries mean nothing without a value."""
+    names = list(section.labelled())
+    for name in names:
+        if not section.has(name):
+            section.problem(name, f"{what} needs a value, after a colon and a space")
+    return names
+
+
+def _cap(value: Any) -> float:
+    if type(value) not in (int, float) or value < 0:
+        raise InvalidValue("expected a number, 0 or more, with no quotes or separators")
+    return float(value)
+
+
+def _search_attributes(section: Section) -> dict[str, str]:
+    if len(section.fields) > MAX_SEARCH_ATTRIBUTES:
+        section.report.add(section.at, f"a flow has at most {MAX_SEARCH_ATTRIBUTES}, not {len(section.fields)}")
+    return {name: section.expression(name, ("input",)) or "" for name in _given(section, "a search attribute")}
+
+
+def _schedules(top: Section) -> tuple[Schedule, ...]:
+    if top.has("schedule") and top.has("schedules"):
+        top.problem("schedule", "give `schedule` or `schedules`, not both")
+    sections = [top.section("schedule")] if top.has("schedule") else list(top.sections("schedules"))
+    if len(sections) > MAX_SCHEDULES:
+        top.problem("schedules", f"a flow has at most {MAX_SCHEDULES}, not {len(sections)}")
+        return ()
+    return tuple(map(_schedule, sections))
+
+
+def _schedule(schedule: Section) -> Schedule:
+    schedule.allow("a schedule", ("cron", "timezone", "input"))
+    schedule.require("a schedule", "cron")
+    return Schedule(
+        cron=schedule.get("cron", _cron, ""),
+        timezone=schedule.get("timezone", _timezone, "UTC"),
+        input=schedule.fields.get("input"),
+    )
+
+
+def _cron(value: Any) -> str:
+    to_scheduler_cron(fields.text(value))
+    return " ".join(value.split())
+
+
+def _timezone(value: Any) -> str:
+    check_timezone(fields.text(value))
+    return fields.text(value)
+
+
+def _content(part: Any) -> Any:
+    """What the version is a hash of. Defaults are left out, so that a new field changes no flow's version."""
+    if isinstance(part, msgspec.Struct):
+        defaults = _defaults(type(part))
+        given = {
+            name: _content(value) for name, value in msgspec.structs.asdict(part).items() if value != defaults[name]
+        }
+        return given | {"type": part.__struct_config__.tag}
+    if isinstance(part, dict):
+        return {key: _content(value) for key, value in part.items()}
+    return list(map(_content, part)) if isinstance(part, tuple) else part
+
+
+@cache
+def _defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.name: field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        for field in msgspec.structs.fields(kind)
+    }

@@ -1,0 +1,103 @@
+"""Checks a task's output against its JSON Schema."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import orjson
+
+from onceflow.errors import InvalidValue
+from onceflow.flow.problems import Location, quote
+
+Schema = dict[str, Any] | bool
+
+MAX_SCHEMA_BYTES = 128 * 1024
+_LONGEST_MESSAGE = 400
+
+# The validator knows draft 7. It would pass over these later keywords, and accept outputs that they forbid.
+_UNENFORCED = {
+    "prefixItems": "give `items` a list",
+    "dependentRequired": "use `dependencies`",
+    "dependentSchemas": "use `dependencies`",
+    "unevaluatedProperties": "use `additionalProperties`",
+    "unevaluatedItems": "use `additionalItems`",
+    "minContains": "use `contains`",
+    "maxContains": "use `contains`",
+    "$dynamicRef": "use `$ref`",
+    "$recursiveRef": "use `$ref`",
+}
+_HOLD_SCHEMAS = {"items", "additionalItems", "contains", "additionalProperties", "propertyNames", "not"}
+_HOLD_SCHEMAS |= {"if", "then", "else", "allOf", "anyOf", "oneOf"}
+_NAME_SCHEMAS = {"properties", "patternProperties", "dependencies", "definitions", "$defs"}
+
+
+def check_output(schema: Schema, value: Any) -> str | None:
+    """What is wrong with the value, naming its path and keys but none of its content."""
+    from fastjsonschema import JsonSchemaValueException
+
+    validate = _validator(orjson.dumps(schema))
+    try:
+        validate(value, name_prefix="output")
+    except JsonSchemaValueException as error:
+        return str(error.message)[:_LONGEST_MESSAGE]
+    except Exception as error:
+        # The task has run, so a fault in the generated code must become an outcome and not a crash.
+        return f"output cannot be checked against its schema ({type(error).__name__})"
+    return None
+
+
+def schema_problems(schema: Schema) -> list[tuple[Location, str]]:
+    """Why the schema cannot be used, each with its place in the schema."""
+    if problems := list(_unenforced(schema, ())):
+        return problems
+    try:
+        _validator(orjson.dumps(schema))
+    except InvalidValue as error:
+        return [((), str(error))]
+    return []
+
+
+def _unenforced(schema: Any, at: Location) -> Iterator[tuple[Location, str]]:
+    if isinstance(schema, list):
+        for index, part in enumerate(schema):
+            yield from _unenforced(part, (*at, index))
+    elif isinstance(schema, dict):
+        for key, part in schema.items():
+            if key in _UNENFORCED:
+                yield (*at, key), f"{key} is not in JSON Schema draft 7; {_UNENFORCED[key]}"
+            elif key in _HOLD_SCHEMAS:
+                yield from _unenforced(part, (*at, key))
+            elif key in _NAME_SCHEMAS and isinstance(part, dict):
+                for name, named in part.items():
+                    yield from _unenforced(named, (*at, key, name))
+
+
+class _NoRemote(dict[str, Callable[[str], Any]]):
+    """Claims every URI scheme, because the library fetches any that has no handler."""
+
+    def __contains__(self, scheme: object) -> bool:
+        return True
+
+    def __missing__(self, scheme: str) -> Callable[[str], Any]:
+        return _refuse_remote
+
+
+def _refuse_remote(uri: str) -> NoReturn:
+    raise InvalidValue(f"$ref {quote(uri)} is outside this schema and is never loaded; put it under `definitions`")
+
+
+@lru_cache(maxsize=128)
+def _validator(schema_json: bytes) -> Callable[..., Any]:
+    import fastjsonschema
+
+    if len(schema_json) > MAX_SCHEMA_BYTES:
+        raise InvalidValue(f"the schema is larger than the limit of {MAX_SCHEMA_BYTES // 1024} KB")
+    try:
+        # Detailed exceptions would repeat the schema throughout the generated code.
+        return fastjsonschema.compile(
+            orjson.loads(schema_json), handlers=_NoRemote(), use_default=False, detailed_exceptions=False
+        )
+    except InvalidValue:
+        raise
+    except Exception as error:  # the library checks little, and fails on a malformed schema in many ways
+        raise InvalidValue(f"this is not a usable JSON Schema: {str(error)[:_LONGEST_MESSAGE]}") from None
