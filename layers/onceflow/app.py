@@ -13,6 +13,7 @@ from msgspec import Struct
 from onceflow.errors import ConfigError
 from onceflow.flow.model import Flow
 from onceflow.job import Job
+from onceflow.probe import PROBE_KIND, probe
 
 TaskFunction = Callable[[Job], Any]
 F = TypeVar("F", bound=TaskFunction)
@@ -44,7 +45,7 @@ class App:
     def __init__(self, flows: FlowSource | Iterable[FlowSource] = ()) -> None:
         self._sources = flows
         self._base = Path(sys._getframe(1).f_globals.get("__file__", "app.py")).resolve().parent
-        self.tasks: dict[str, Registration] = {}
+        self.tasks = {PROBE_KIND: Registration(probe, ())}
         self._reconcilers: dict[tuple[str, str | None], TaskFunction] = {}
 
     @cached_property

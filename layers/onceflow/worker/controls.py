@@ -44,6 +44,7 @@ class JobControls:
         self._unsure = job.has_steps and job.attempt > 1
         self.under_way: list[str] = []
         self.stopping = False
+        self.step_asked_to_retry = False
 
     def is_cancelled(self) -> bool:
         self.stopping = self.stopping or self._runtime.claims.is_asked_to_stop(self._job.exec_id, self._job.id)
@@ -95,7 +96,8 @@ class JobControls:
             self.under_way.append(name)
         try:
             yield
-        except (Retry, Fail, Stopped):
+        except (Retry, Fail, Stopped) as known:
+            self.step_asked_to_retry |= isinstance(known, Retry)
             raise
         except BaseException:
             self._unsure = True

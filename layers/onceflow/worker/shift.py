@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from onceflow.aws.sqs import AWS_ERRORS
 from onceflow.clock import SECOND
 from onceflow.engine.assignment import Assignment, assign
-from onceflow.engine.commands import Command, Complete, Data
+from onceflow.engine.commands import Command, Complete, Data, Fail
 from onceflow.engine.state import Claim, State
 from onceflow.engine.turn import Runner
 from onceflow.flow.durations import format_duration
@@ -154,6 +154,10 @@ class Shift:
         return self._with_steps(assignment, controls, report)
 
     def _with_steps(self, job: Assignment, controls: JobControls, report: TaskReport) -> TaskReport:
+        if controls.step_asked_to_retry and isinstance(report, Fail) and job.safety == "side_effect":
+            report = replace(
+                report, uncertain=report.retryable
+            )  # a step speaks for itself, not for what went before it
         steps = controls.steps()
         if steps.open is None:
             return replace(report, steps=steps.fired) if steps.fired else report
