@@ -1,0 +1,65 @@
+# Each target sets up what it needs in .venv. All that has to be installed is make and Python 3.11 or later.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.14 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+READY := .venv/.ready
+OWN_SAM := .venv/sam/bin/sam
+SAM ?= $(or $(shell command -v sam),$(OWN_SAM))
+STACK ?= onceflow
+
+export SAM_CLI_TELEMETRY ?= 0
+
+.PHONY: run test lint build deploy smoke bench soak lock
+
+run: $(READY)
+	@$(BIN)/python examples/order_demo.py
+
+test: $(READY)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/cfn-lint template.yaml
+
+build: $(BIN)/python $(filter $(OWN_SAM),$(SAM))
+	$(SAM) validate --lint --region us-east-1
+	PYTHON="$(CURDIR)/$(BIN)/python" $(SAM) build
+
+deploy: build
+	$(SAM) deploy --stack-name $(STACK) --resolve-s3 --capabilities CAPABILITY_IAM --no-fail-on-empty-changeset $(ARGS)
+
+smoke: $(READY)
+	$(BIN)/onceflow smoke --stack $(STACK)
+
+bench: .venv/.bench
+	$(BIN)/python -m tests.bench $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.simulation --seeds 5000 $(ARGS)
+
+# Versions that are already pinned stay as they are, unless ARGS=--upgrade.
+lock: COMPILE = $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml $(ARGS)
+lock:
+	$(COMPILE) --universal --python-version 3.11 --extra local --group dev -o requirements.lock
+	$(COMPILE) --python-platform aarch64-manylinux_2_34 --python-version 3.13 -c requirements.lock -o layers/requirements.txt
+
+$(BIN)/python:
+	$(or $(PYTHON),$(error Python 3.11 or later is needed. Name it with PYTHON=/path/to/python)) -m venv .venv
+
+$(READY): requirements.lock pyproject.toml | $(BIN)/python
+	@echo "Installing dependencies into .venv" >&2
+	@$(BIN)/python $(INSTALL) --no-deps -r requirements.lock -e .
+	@touch $@
+
+.venv/.bench: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench -c requirements.lock
+	@touch $@
+
+# SAM pins other versions of boto3 and cfn-lint than ours, so it has an environment of its own.
+$(OWN_SAM): | $(BIN)/python
+	$(BIN)/python -m venv .venv/sam
+	.venv/sam/bin/python $(INSTALL) 'aws-sam-cli>=1.170,<2'
