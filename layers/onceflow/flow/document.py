@@ -17,7 +17,7 @@ _WORDS: dict[str, bool | None] = dict.fromkeys(("", "~", "null", "Null", "NULL")
 _WORDS |= dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(("false", "False", "FALSE"), False)
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF|nan|NaN|NAN)")
+_NOT_FINITE = re.compile(r"[-+]?(\.(inf|Inf|INF|nan|NaN|NAN)|NaN|Infinity)")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 
 
@@ -130,7 +130,9 @@ class _Loader:
             return self._checked(int(text[:30], 0), at, 0)  # 30 digits are too many already
         if _FLOAT.fullmatch(text):
             return self._checked(float(text), at, 0)
-        return self._checked(float(text.replace(".", "")), at, 0) if _NOT_FINITE.fullmatch(text) else text
+        if _NOT_FINITE.fullmatch(text):
+            self.report.add(at, f"{text} is no JSON number; put it in quotes if it is text")
+        return text
 
     def _text(self, event: Any, at: Location) -> str:
         # JSON spells a character past U+FFFF as two escapes, which the YAML parser leaves apart.

@@ -186,7 +186,7 @@ def _source_of(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_source_of(value[key])}" for key in sorted(value)) + "}"
     if not isinstance(value, str):
-        return repr(value)
+        return repr(value).removesuffix(".0")  # 1.0 and 1 are one JSON value
     source = _expression(value)
     if source[0] not in "'\"" and not parse(source).references and not any(char in source for char in "[{("):
         # 2027-11-12 would be a subtraction.

@@ -52,9 +52,10 @@ def _convert(apply: Callable[[Any], Any], meter: Meter, value: Any) -> Any:
     return apply(value)
 
 
-def _round(_: Meter, number: Any, digits: Any = None) -> Any:
+def _round(meter: Meter, number: Any, digits: Any = None) -> Any:
     if digits is not None and abs(digits) > 20:  # rounding an int to -10**9 digits computes 10**(10**9)
         raise ValueError
+    meter.spend(10 * STEP_COST)
     return round(number, digits)
 
 

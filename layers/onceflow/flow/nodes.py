@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
+from onceflow.clock import to_iso
 from onceflow.errors import InvalidValue
 from onceflow.flow import fields, model
 from onceflow.flow.durations import parse_time
@@ -20,7 +21,8 @@ _CALL = (*_ACTION, "compensate", "output_schema", "cache", "concurrency", "meta"
 _CHILD = ("flow", "on_parent_close")
 _EXITS = ("next", "on_failure")
 _COUNTED_POLICY = re.compile(r"(quorum|min): ?([0-9]{1,6})")
-_STARTS_WITH_DATE = re.compile(r"\s*[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# A date in any spelling, since 11/12/2027 taken as an expression is a division, and a time long past.
+_STARTS_WITH_DATE = re.compile(r"\s*[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]")
 
 # The model alone states the defaults.
 _PLAIN_ACTION = model.Action(kind="")
@@ -181,8 +183,7 @@ def _sleep(node: Section, common: dict[str, Any]) -> model.Sleep:
 
 
 def _literal_time(value: Any) -> str:
-    parse_time(value)
-    return repr(value)
+    return repr(to_iso(parse_time(value)))
 
 
 def _fanout(node: Section, common: dict[str, Any]) -> model.Fanout:

@@ -1,5 +1,6 @@
 """Checks a task's output against its JSON Schema."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -8,11 +9,13 @@ import orjson
 
 from onceflow.errors import InvalidValue
 from onceflow.flow.problems import Location, quote
+from onceflow.values import clean_text
 
 Schema = dict[str, Any] | bool
 
 MAX_SCHEMA_BYTES = 128 * 1024
 _LONGEST_MESSAGE = 400
+_MOST_COPIED_BYTES = 2_000_000
 
 # The validator knows draft 7. It would pass over these later keywords, and accept outputs that they forbid.
 _UNENFORCED = {
@@ -39,7 +42,7 @@ def check_output(schema: Schema, value: Any) -> str | None:
     try:
         validate(value, name_prefix="output")
     except JsonSchemaValueException as error:
-        return str(error.message)[:_LONGEST_MESSAGE]
+        return clean_text(re.sub(r"must contain $", "lacks a required key", error.message), _LONGEST_MESSAGE)
     except Exception as error:
         # The task has run, so a fault in the generated code must become an outcome and not a crash.
         return f"output cannot be checked against its schema ({type(error).__name__})"
@@ -48,7 +51,13 @@ def check_output(schema: Schema, value: Any) -> str | None:
 
 def schema_problems(schema: Schema) -> list[tuple[Location, str]]:
     """Why the schema cannot be used, each with its place in the schema."""
-    if problems := list(_unenforced(schema, ())):
+    problems = [
+        ((*at, key), f"{key} is not in JSON Schema draft 7; {_UNENFORCED[key]}")
+        for at, part in _subschemas(schema)
+        for key in part
+        if key in _UNENFORCED
+    ]
+    if problems:
         return problems
     try:
         _validator(orjson.dumps(schema))
@@ -57,19 +66,25 @@ def schema_problems(schema: Schema) -> list[tuple[Location, str]]:
     return []
 
 
-def _unenforced(schema: Any, at: Location) -> Iterator[tuple[Location, str]]:
+def _subschemas(schema: Any, at: Location = ()) -> Iterator[tuple[Location, dict[str, Any]]]:
     if isinstance(schema, list):
         for index, part in enumerate(schema):
-            yield from _unenforced(part, (*at, index))
+            yield from _subschemas(part, (*at, index))
     elif isinstance(schema, dict):
+        yield at, schema
         for key, part in schema.items():
-            if key in _UNENFORCED:
-                yield (*at, key), f"{key} is not in JSON Schema draft 7; {_UNENFORCED[key]}"
-            elif key in _HOLD_SCHEMAS:
-                yield from _unenforced(part, (*at, key))
+            if key in _HOLD_SCHEMAS:
+                yield from _subschemas(part, (*at, key))
             elif key in _NAME_SCHEMAS and isinstance(part, dict):
                 for name, named in part.items():
-                    yield from _unenforced(named, (*at, key, name))
+                    yield from _subschemas(named, (*at, key, name))
+
+
+def _detail_is_affordable(schema: Schema, schema_bytes: int) -> bool:
+    """To name a missing key, the library copies each subschema, with its $refs spelled out, into each of its checks."""
+    parts = ((len(part), orjson.dumps(part)) for _, part in _subschemas(schema))
+    copied = sum(checks * (len(raw) + raw.count(b'"$ref"') * schema_bytes) for checks, raw in parts)
+    return copied <= _MOST_COPIED_BYTES
 
 
 class _NoRemote(dict[str, Callable[[str], Any]]):
@@ -92,11 +107,10 @@ def _validator(schema_json: bytes) -> Callable[..., Any]:
 
     if len(schema_json) > MAX_SCHEMA_BYTES:
         raise InvalidValue(f"the schema is larger than the limit of {MAX_SCHEMA_BYTES // 1024} KB")
+    schema = orjson.loads(schema_json)  # a copy, because the library rewrites $refs in place
+    detailed = _detail_is_affordable(schema, len(schema_json))
     try:
-        # Detailed exceptions would repeat the schema throughout the generated code.
-        return fastjsonschema.compile(
-            orjson.loads(schema_json), handlers=_NoRemote(), use_default=False, detailed_exceptions=False
-        )
+        return fastjsonschema.compile(schema, handlers=_NoRemote(), use_default=False, detailed_exceptions=detailed)
     except InvalidValue:
         raise
     except Exception as error:  # the library checks little, and fails on a malformed schema in many ways

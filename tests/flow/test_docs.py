@@ -1,0 +1,38 @@
+import re
+from pathlib import Path
+
+from onceflow.flow.expressions import VARIABLES, evaluate
+from onceflow.flow.functions import FUNCTIONS
+from onceflow.flow.reader import parse_flow
+
+PAGE = (Path(__file__).parents[2] / "docs" / "flows.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def table(heading):
+    return PAGE[PAGE.index(f"| {heading} |") :].partition("\n\n")[0]
+
+
+def test_each_flow_is_valid():
+    assert [parse_flow(block).name for block in blocks("yaml")] == ["order", "quotes", "payouts", "nightly"]
+
+
+def test_the_python_example_runs():
+    names = {}
+    exec(*blocks("python"), names)
+    assert names["flow"].start == "greet"
+
+
+def test_each_example_expression_has_a_value():
+    data = {"items": [{"sku": "A", "n": 1}], "n": 1, "tier": "", "note": 0, "a": 1, "b": 0, "sku": "A", "extra": {}}
+    scope = {"input": data, "results": {"check-stock": 1}}
+    examples = [source for source in re.findall(r"`(.+?)`", table("Syntax")) if source != "+"]
+    assert "A-001" in [evaluate(source, scope) for source in examples]
+
+
+def test_each_function_and_variable_is_listed():
+    assert set(re.findall(r"`(\w+)[`(]", table("Functions"))) == set(FUNCTIONS)
+    assert set(re.findall(r"`(\w+)`", table("Variable"))) >= set(VARIABLES)
