@@ -1,7 +1,8 @@
 """The client's reads. They go straight to the table, and wake no function."""
 
 import builtins
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -87,14 +88,20 @@ class Reader:
 
     def history(self, exec_id: str, *, after: int = 0, limit: int | None = None) -> builtins.list[HistoryEntry]:
         """The decisions whose `seq` is past `after`, oldest first."""
+        return builtins.list(self.iter_history(exec_id, after=after, limit=limit))
+
+    def iter_history(
+        self, exec_id: str, *, after: int = 0, limit: int | None = None
+    ) -> Generator[HistoryEntry, None, None]:
+        """`history`, read as it is asked for."""
         if after < 0 or (limit is not None and limit < 1):
             raise Invalid("`after` cannot be negative, and `limit` must be at least 1")
         log = self._resources.log
         head = self._take(exec_id)
         decisions = islice(log.decisions(head, after, page_size=limit and limit + 2), limit)
-        entries = [views.history_entry(decision) for decision in decisions]
+        with suppress(GeneratorExit):
+            yield from map(views.history_entry, decisions)
         log.keep(head)
-        return entries
 
     def watch(self, exec_id: str, timeout: Timeout = "365d") -> Iterator[Execution]:
         """Yields the state each time it has changed, and ends when the execution does."""

@@ -22,6 +22,7 @@ class Delivery(TypedDict, total=False):
     reply: bool  # False only sends
     timeout: Timeout
     traceparent: str | None
+    command_id: str | None  # for the commands whose `id` names a new execution, or which have none
 
 
 class Options(Delivery, total=False):
@@ -56,6 +57,8 @@ class Sender(Reader):
         waits = delivery.get("reply", True)
         wait_ms = timeout_ms(delivery.get("timeout", DEFAULT_TIMEOUT))
         commands = [replace(command, reply=new_id() if waits else command.reply, trace=trace) for command in commands]
+        if command_id := delivery.get("command_id"):
+            commands = [replace(command, id=command_id) for command in commands]
         self._resources.messages.send_commands(commands, resend)
         if not waits:
             return None
