@@ -668,7 +668,8 @@ Resources:
         Redispatch: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/executions/{id}/redispatch"}}
         Commands: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/commands"}}
         Flows: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/flows"}}
-        DeadLetters: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/dead-letters/{proxy+}"}}
+        Redrive: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/dead-letters/{id}/redrive"}}
+        Discard: {Type: HttpApi, Properties: {ApiId: !Ref Api, Method: POST, Path: "/dead-letters/{id}/discard"}}
 
   ApiLogs:
     Type: AWS::Logs::LogGroup
@@ -695,14 +696,33 @@ Resources:
                 Action: dynamodb:Query
                 Resource: !Sub ${Table.Arn}/index/*
               - Effect: Allow
-                Action: [s3:GetObject, s3:PutObject]
+                Action: s3:GetObject
                 Resource: !Sub ${Bucket.Arn}/*
+              # Large commands, and large flows.
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: [!Sub "${Bucket.Arn}/transient/messages/*", !Sub "${Bucket.Arn}/runs/#flow:*"]
+              # The body of a large dead letter goes with it.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub ${Bucket.Arn}/runs/*
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: sqs:SendMessage
-                Resource: !GetAtt CommandQueue.Arn
+                Resource: [!GetAtt CommandQueue.Arn, !GetAtt IntakeQueue.Arn]
+              - Effect: Allow
+                Action: [scheduler:CreateSchedule, scheduler:DeleteSchedule]
+                Resource: !Sub arn:${AWS::Partition}:scheduler:${AWS::Region}:${AWS::AccountId}:schedule/${ScheduleGroup}/cron-*
+              - Effect: Allow
+                Action: iam:PassRole
+                Resource: !GetAtt ScheduleRole.Arn
+                Condition: {StringEquals: {iam:PassedToService: scheduler.amazonaws.com}}
+              # This action cannot be limited to a resource.
+              - Effect: Allow
+                Action: scheduler:ListSchedules
+                Resource: "*"
 
   # ---- Policies to attach to your own roles. The stage is spelled out, because a * there would match a method too.
 
@@ -734,6 +754,11 @@ Resources:
               - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*/update
               - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*/resume
               - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*/cancel
+              # An id may hold colons, and IAM promises only that a * just before a colon matches across them.
+              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*:*/signal
+              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*:*/update
+              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*:*/resume
+              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/$default/POST/executions/*:*/cancel
 
   ApiOperatorPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -792,7 +817,7 @@ Resources:
             Resource: !GetAtt Table.Arn
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject]
-            Resource: !Sub ${Bucket.Arn}/*
+            Resource: !Sub ${Bucket.Arn}/transient/messages/*
           - Effect: Allow
             Action: sqs:SendMessage
             Resource: !GetAtt CommandQueue.Arn

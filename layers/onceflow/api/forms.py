@@ -1,0 +1,147 @@
+"""What requests and responses hold, where no command or view has that form already. OpenAPI shows the docstrings."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta, Struct, field
+
+from onceflow.engine.commands import Data, Name, Positive
+from onceflow.engine.state import Outcome, Status
+from onceflow.storage.letters import Letter
+from onceflow.storage.listing import MAX_PAGE
+
+T = TypeVar("T")
+
+MAX_WAIT_SECONDS = 20  # API Gateway gives up after 30, which must also hold a cold start and the last look
+
+Seconds = Annotated[float, Meta(ge=0, description=f"Seconds to wait. More than {MAX_WAIT_SECONDS} counts as that.")]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items that the page may hold.")]
+Cursor = Annotated[str, Meta(description="The `cursor` of the page before.")]
+After = Annotated[int, Meta(ge=0, le=2**53, description="The `seq` that you have seen.")]
+Moment = Annotated[datetime, Meta(tz=True)]
+Attribute = Annotated[str, Meta(pattern="^[^=]+=")]
+NewId = Annotated[str, Meta(description="The id of the new execution. The same request again joins it.")]
+
+
+class PageQuery(Data, frozen=True, kw_only=True):
+    limit: Limit = 100
+    cursor: Cursor | None = None
+
+
+class ListQuery(PageQuery, frozen=True, kw_only=True):
+    status: Status | None = None
+    flow: Name | None = None
+    attribute: Annotated[list[Attribute], Meta(description="A search attribute, as `name=value`.")] = field(
+        default_factory=list
+    )
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+class StateQuery(Data, frozen=True, kw_only=True):
+    seq: Annotated[Positive, Meta(description="Show the state as it was after this decision.")] | None = None
+    wait: Seconds | None = None
+    after: After | None = None
+    fields: Annotated[str, Meta(description="Only these, as in `status,seq,results.price`.")] | None = None
+
+
+class HistoryQuery(Data, frozen=True, kw_only=True):
+    after: After = 0
+    limit: Limit = 100
+
+
+class VersionQuery(Data, frozen=True, kw_only=True):
+    version: Name | None = None
+
+
+class CommandQuery(Data, frozen=True, kw_only=True):
+    reply: Annotated[bool, Meta(description="With false, only queue the command.")] = True
+    wait: Seconds = MAX_WAIT_SECONDS
+
+
+class NewExecution(Data, frozen=True, kw_only=True):
+    flow: Name
+    input: Any = None
+    id: NewId | None = None
+    version: str | None = None
+
+
+class Cancellation(Data, frozen=True, kw_only=True):
+    reason: str | None = None
+
+
+class Verdict(Data, frozen=True, kw_only=True):
+    """The true outcome of a halted task. It is recorded under the IAM identity that sends it."""
+
+    key: Name
+    outcome: Outcome
+    output: Any = None
+    error: str | None = None
+    step: str | None = None
+    writes: dict[str, Any] | None = None
+    next: str | None = None
+    attempt: Positive | None = None
+    evidence: Any = None
+    force: bool = False
+
+
+class NewBranch(Data, frozen=True, kw_only=True):
+    writes: dict[str, Any] | None = None
+    id: NewId | None = None
+    repeat_effects: bool = False
+
+
+class NewFork(NewBranch, frozen=True, kw_only=True):
+    seq: Positive
+
+
+class NewRerun(NewBranch, frozen=True, kw_only=True):
+    node: Name | None = None
+    latest: bool = False
+    only_failed: bool = True
+
+
+class Empty(Data, frozen=True, kw_only=True):
+    pass
+
+
+class Decided(Struct, frozen=True, omit_defaults=True):
+    """The command took effect. The state has it from `seq` on."""
+
+    exec_id: str | None
+    seq: int | None = None
+
+
+class Queued(Struct, frozen=True):
+    """The command is in the queue, and may yet be accepted or refused."""
+
+    exec_id: str | None
+    command_id: str | None
+
+
+class Listing(Struct, Generic[T], frozen=True):
+    """If `cursor` is set there may be more, also after a short or empty page."""
+
+    items: list[T]
+    cursor: str | None
+
+
+class FlowVersion(Struct, frozen=True):
+    name: str
+    version: str
+
+
+class DeadLetter(Letter, frozen=True, kw_only=True):
+    """A parked letter is replayed by `redispatch`. If `truncated`, `body` is only the message's beginning."""
+
+    truncated: bool
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """An error, as RFC 9457 has it. Programs should go by `code`."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str

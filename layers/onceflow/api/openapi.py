@@ -1,0 +1,142 @@
+"""The OpenAPI document, made from the routes and their types."""
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import Any, get_args
+
+import msgspec
+
+from onceflow.api import problems, reads, writes
+from onceflow.api.forms import Problem, Queued
+from onceflow.api.request import Request, parameter_types
+from onceflow.api.routing import Route, Routes
+from onceflow.engine.commands import DATA_TYPES, Name
+from onceflow.wire import FORMAT, Envelope
+
+Schema = dict[str, Any]
+
+ROUTES = Routes([*reads.routes, *writes.routes])
+
+_COMPONENT = "#/components/schemas/{name}"
+_COMMAND_HEADERS = {
+    "Idempotency-Key": (Name, "The command's id. Without an `id` in the body, it also names a new execution."),
+    "traceparent": (str, "A W3C trace context, which reaches the jobs that follow."),
+}
+
+
+@ROUTES.get("/openapi.json")
+def get_openapi(request: Request) -> dict[str, Any]:
+    """Get this document"""
+    return document()
+
+
+class _Schemas:
+    """Gathers the types that operations name."""
+
+    def __init__(self) -> None:
+        self.components: dict[str, Schema] = {}
+
+    def of(self, kind: Any) -> Schema:
+        (schema,), components = msgspec.json.schema_components([kind], ref_template=_COMPONENT)
+        for name, component in components.items():
+            assert self.components.setdefault(name, component) == component, f"two types are named {name}"
+        return schema
+
+
+@cache
+def document() -> Schema:
+    schemas = _Schemas()
+    paths: dict[str, Schema] = defaultdict(dict)
+    for route in ROUTES:
+        paths[route.path][route.method.lower()] = _operation(route, schemas)
+    schemas.components["Execution"] |= {
+        "required": ["exec_id"],
+        "description": "It has every field, unless `fields` chose.",
+    }
+    sigv4 = {"type": "apiKey", "name": "Authorization", "in": "header", "x-amazon-apigateway-authtype": "awsSigv4"}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "onceflow",
+            "version": str(FORMAT),
+            "description": "Sign each request with AWS Signature Version 4, for the service `execute-api`. "
+            "An operation's tag is the weakest role that may call it.",
+        },
+        "security": [{"sigv4": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"sigv4": sigv4},
+            "responses": _problem_responses(schemas),
+            "schemas": dict(sorted(schemas.components.items())),
+        },
+    }
+
+
+def _problem_responses(schemas: _Schemas) -> Schema:
+    codes: dict[str, list[str]] = defaultdict(list)
+    for code, status in problems.STATUSES.items():
+        codes[str(status.value)].append(f"`{code}`")
+    content = {problems.MEDIA_TYPE: {"schema": schemas.of(Problem)}}
+    return {status: {"description": " or ".join(named), "content": content} for status, named in codes.items()}
+
+
+def _operation(route: Route, schemas: _Schemas) -> Schema:
+    answers = get_args(writes.Answer) if route.hints["return"] == writes.Answer else [route.hints["return"]]
+    responses: Schema = {
+        "202" if answer is Queued else "200": {
+            "description": "Queued, and not yet decided" if answer is Queued else "Done",
+            "content": {"application/json": {"schema": schemas.of(answer)}},
+        }
+        for answer in answers
+    }
+    for code, status in problems.STATUSES.items():
+        if code != "method_not_allowed" and (route.method == "POST" or status.value != 409):
+            responses[str(status.value)] = {"$ref": f"#/components/responses/{status.value}"}
+    responses["403"] = {"description": "API Gateway refused the signature, or the policy does not allow this route"}
+    operation = {
+        "operationId": route.function.__name__,
+        "summary": route.function.__doc__,
+        "tags": [route.role],
+        "parameters": _parameters(route, schemas),
+        "responses": dict(sorted(responses.items())),
+    }
+    return operation | ({"requestBody": _body(route, schemas)} if route.method == "POST" else {})
+
+
+def _parameters(route: Route, schemas: _Schemas) -> list[Schema]:
+    found: list[Schema] = [
+        {"name": name, "in": "path", "required": True, "schema": schemas.of(Name)}
+        for name in re.findall(r"\{(\w+)\}", route.path)
+    ]
+    if query := route.hints.get("query"):
+        for name, kind in parameter_types(query).items():
+            default = getattr(query(), name)
+            schema = schemas.of(kind) | ({} if default is None else {"default": default})
+            found.append({"name": name, "in": "query", "schema": schema})
+    if route.hints["return"] == writes.Answer:
+        for name, (kind, description) in _COMMAND_HEADERS.items():
+            found.append({"name": name, "in": "header", "description": description, "schema": schemas.of(kind)})
+    return found
+
+
+def _body(route: Route, schemas: _Schemas) -> Schema:
+    if route.function is writes.register_flow:
+        flow = {"schema": {"type": "object", "required": ["name", "nodes"]}}
+        return {"required": True, "content": {"application/json": flow, "application/yaml": flow}}
+    if route.function is writes.send_command:
+        return {"required": True, "content": {"application/json": {"schema": _command(schemas)}}}
+    kind = route.hints["body"]
+    required = any(field.required for field in msgspec.structs.fields(kind))
+    return {"required": required, "content": {"application/json": {"schema": schemas.of(kind)}}}
+
+
+def _command(schemas: _Schemas) -> Schema:
+    by_type = [
+        {
+            "title": name,
+            "properties": {"type": {"const": name}, "data": {"anyOf": [schemas.of(data), {"type": "null"}]}},
+        }
+        for name, data in DATA_TYPES.items()
+    ]
+    return {"allOf": [schemas.of(Envelope), {"oneOf": by_type}]}

@@ -1,0 +1,113 @@
+"""The routes that change nothing."""
+
+from contextlib import closing, suppress
+from typing import Any, cast
+
+from msgspec.structs import asdict
+
+from onceflow.api import forms
+from onceflow.api.forms import MAX_WAIT_SECONDS, DeadLetter, FlowVersion, Listing
+from onceflow.api.request import Request
+from onceflow.api.routing import Routes
+from onceflow.api.sizes import history_page, require_fit, shown_letter
+from onceflow.client import Client, Execution, HistoryEntry, Summary
+from onceflow.errors import Invalid, Pending
+from onceflow.flow.model import Flow
+from onceflow.flow.problems import quote, suggest
+
+routes = Routes()
+
+
+@routes.get("/executions")
+def list_executions(request: Request, query: forms.ListQuery) -> Listing[Summary]:
+    """List executions, newest first"""
+    filters = asdict(query)
+    pairs = {pair.partition("=")[::2] for pair in filters.pop("attribute")}
+    if len(dict(pairs)) < len(pairs):
+        raise Invalid("one search attribute is given two values, and no execution has both")
+    page = request.client.list(**filters, attributes=dict(pairs))
+    return Listing(list(page), page.cursor)
+
+
+@routes.get("/executions/{id}")
+def get_execution(request: Request, id: str, query: forms.StateQuery) -> Execution:
+    """Get an execution's state, or wait for it to change"""
+    if query.wait is not None and query.seq is not None:
+        raise Invalid("the state at a `seq` never changes, so there is nothing to `wait` for; use `after`")
+    if query.wait is None and query.after is not None:
+        raise Invalid("`after` needs `wait`, the seconds to wait for a later decision")
+    paths = _field_paths(query.fields) if query.fields else None
+    if query.wait:
+        state = _long_poll(request.client, id, query.after, min(query.wait, MAX_WAIT_SECONDS))
+    else:
+        state = request.client.get(id, query.seq)
+    shown = _select(state, paths) if paths else asdict(state)
+    require_fit(shown, request.room)
+    return cast(Execution, shown)
+
+
+def _long_poll(client: Client, exec_id: str, after: int | None, seconds: float) -> Execution:
+    with suppress(Pending):
+        if after is None:
+            return client.wait(exec_id, seconds)
+        # A quarantine and a task's progress change the state too, though they are no decisions.
+        for changes, state in enumerate(client.watch(exec_id, seconds)):
+            if changes or state.seq > after or state.finished_at:
+                return state
+    return client.get(exec_id)
+
+
+def _field_paths(fields: str) -> list[tuple[str, str]]:
+    paths = [path.strip().partition(".")[::2] for path in fields.split(",")]
+    for name, _ in paths:
+        if name not in Execution.__struct_fields__:
+            raise Invalid(f"a state has no field {quote(name)}; {suggest(name, Execution.__struct_fields__)}")
+    return paths
+
+
+def _select(state: Execution, paths: list[tuple[str, str]]) -> dict[str, Any]:
+    shown: dict[str, Any] = {"exec_id": state.exec_id}
+    for name, key in paths:
+        value = getattr(state, name)
+        if key and isinstance(value, dict):
+            value = shown.get(name, {}) | ({key: value[key]} if key in value else {})
+        shown[name] = value
+    return shown
+
+
+@routes.get("/executions/{id}/history")
+def get_history(request: Request, id: str, query: forms.HistoryQuery) -> Listing[HistoryEntry]:
+    """List an execution's decisions, oldest first. The cursor is the next `after`"""
+    with closing(request.client.iter_history(id, after=query.after, limit=query.limit + 1)) as entries:
+        return history_page(entries, query.limit, request.room)
+
+
+@routes.get("/executions/{id}/verify")
+def verify(request: Request, id: str) -> Listing[str]:
+    """List the gaps and damaged records in what is stored for an execution"""
+    return Listing(request.client.verify(id), None)
+
+
+@routes.get("/flows")
+def list_flows(request: Request) -> Listing[FlowVersion]:
+    """List the flows, each with its latest version"""
+    return Listing([FlowVersion(*flow) for flow in request.client.flows().items()], None)
+
+
+@routes.get("/flows/{name}")
+def get_flow(request: Request, name: str, query: forms.VersionQuery) -> Flow:
+    """Get a flow as the engine holds it, with durations in milliseconds"""
+    return request.client.flow(name, query.version)
+
+
+@routes.get("/dead-letters")
+def list_dead_letters(request: Request, query: forms.PageQuery) -> Listing[DeadLetter]:
+    """List dead letters, newest first, each with the beginning of its body"""
+    page = request.client.dead_letters(**asdict(query))
+    return Listing(list(map(shown_letter, page)), page.cursor)
+
+
+@routes.get("/dead-letters/{id}")
+def get_dead_letter(request: Request, id: str) -> DeadLetter:
+    """Get a dead letter"""
+    return shown_letter(request.client.dead_letter(id), request.room)
