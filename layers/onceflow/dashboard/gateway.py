@@ -34,7 +34,6 @@ def call(
         event["queryStringParameters"] = _joined(parse_qsl(query, keep_blank_values=True))
     if body:
         event["body"] = base64.b64encode(body).decode()
-        event["headers"]["content-type"] = "application/json"
     result = api(event)
     text = result.get("body") or ""
     content = base64.b64decode(text) if result.get("isBase64Encoded") else text.encode()

@@ -11,6 +11,7 @@ MAX_BODY_BYTES = 40 * 1024**2  # the largest value, with room for its envelope
 
 # Any port, since a tunnel may forward from another one.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_FROM_SCRIPTS = (None, "application/x-www-form-urlencoded", "application/yaml")
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
@@ -57,5 +58,5 @@ def require_json(headers: Message) -> None:
     """`curl -d` calls its body a form. So does a browser's form, but a browser names its origin on every POST."""
     declared = headers.get_content_type() if "Content-Type" in headers else None
     from_script = "Origin" not in headers and "Sec-Fetch-Site" not in headers
-    if declared != "application/json" and not (from_script and declared in (None, "application/x-www-form-urlencoded")):
+    if declared != "application/json" and not (from_script and declared in _FROM_SCRIPTS):
         raise Problem(415, "invalid", "send the body as Content-Type: application/json")

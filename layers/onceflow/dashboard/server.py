@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import quote
 
 from onceflow.dashboard import gateway, guards
+from onceflow.dashboard.outline import outline
 from onceflow.dashboard.replies import Problem, Reply, json_reply
 from onceflow.errors import ConfigError, OnceflowError
 from onceflow.values import parse
@@ -157,6 +158,9 @@ class _Handler(BaseHTTPRequestHandler):
         if route == ("GET", "/ui/site"):
             has_clock = {("GET", "/dev/clock"), ("POST", "/dev/advance")} <= site.extra_routes.keys()
             return json_reply({"title": site.title, "identity": site.identity, "has_clock": has_clock})
+        if self.command == "GET" and path.startswith("/ui/flows/"):
+            flow = gateway.call(site.api, site.identity, "GET", self.path.removeprefix("/ui"))
+            return json_reply(outline(flow.body)) if flow.status == 200 else flow
         headers = [pair for pair in self.headers.items() if pair[0].lower() != guards.TOKEN_HEADER.lower()]
         return gateway.call(site.api, site.identity, self.command, self.path, headers, body)
 

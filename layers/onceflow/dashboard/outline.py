@@ -1,0 +1,27 @@
+"""A flow's nodes and edges as the page draws them, so that the page need not know each type of node."""
+
+from typing import Any
+
+import msgspec
+
+from onceflow.flow import graph
+from onceflow.flow.model import Flow
+
+
+def outline(stored_flow: bytes) -> dict[str, Any]:
+    flow = msgspec.json.decode(stored_flow, type=Flow)
+    nodes = [
+        {
+            "id": node.id,
+            "type": node.__struct_config__.tag,
+            "summary": graph.summary(node),
+            "side_effect": graph.is_side_effect(node),
+            "definition": node,
+        }
+        for node in flow.nodes
+    ]
+    edges = [
+        {**edge._asdict(), "exceptional": edge.field in ("dynamic", "on_timeout", "on_failure")}
+        for edge in graph.edges(flow)
+    ]
+    return {"start": flow.start, "nodes": nodes, "edges": edges}

@@ -1,0 +1,57 @@
+// A decision's events in words. The log's bookkeeping gets no line, and is there in the raw events.
+
+import { textView, valueView } from "./values.js";
+import { code, count, executionLink, time } from "./widgets.js";
+
+const given = (value) => value != null && valueView(value);
+const cause = ({ reason, error }) => textView([reason !== "error" && reason, error].filter(Boolean).join(": "));
+const undoes = (key) => key.startsWith("undo:");
+
+// Each gives the subject, what happened to it, a tone, and a function that draws the detail.
+const LINES = {
+  started: ({ flow, input }) => [flow, "started", "", () => given(input)],
+  forked: ({ origin }) => ["", "forked", "", () => ["from ", executionLink(origin.exec_id), ` after decision ${origin.seq}`]],
+  chose: ({ node, to }) => [node, "chose", "", () => code(to)],
+  wrote: ({ writes }) => ["", "wrote", "quiet", () => given(writes)],
+  used: ({ usage }) => ["", "used", "quiet", () => given(usage)],
+  opened: ({ work }) => work.child_id && [work.key, "started the child", "running", () => executionLink(work.child_id)],
+  launched: ({ key, attempt = 1 }) => [key, attempt > 1 ? `began attempt ${attempt}` : "began", "quiet"],
+  lost: ({ key }) => [key, "lost its worker", "waiting"],
+  stepped: ({ key, steps }) => [key, "took side-effect steps", "", () => given(steps)],
+  succeeded: ({ key, output, cached }) =>
+    undoes(key)
+      ? [key.slice("undo:".length), "undone", "undone", () => given(output)]
+      : [key, cached ? "done, from the cache" : "done", "completed", () => given(output)],
+  attempt_failed: ({ key, failure }) => [key, `attempt ${failure.attempt} failed`, "waiting", () => cause(failure)],
+  failed: ({ key, failure }) => [key, "failed", "failed", () => cause(failure)],
+  withdrawn: ({ key }) => [key, "is no longer wanted", "quiet"],
+  dropped: ({ key }) => [key, "called off", "quiet"],
+  halted: ({ key, halt }) => [key, "halted", "halted", () => cause(halt)],
+  reconciler_asked: ({ key }) => [key, "the reconciler is asked", "quiet"],
+  undecided: ({ key, note }) => [key, "the reconciler cannot tell", "waiting", () => textView(note)],
+  resolved: ({ verdict }) => [verdict.key, `resolved as ${verdict.outcome}`, "running", () => [`by ${verdict.by} `, given(verdict.evidence)]],
+  late_result: ({ key, contradicts, output, error }) => [
+    key,
+    contradicts ? "a late result contradicts the verdict" : "late result",
+    contradicts ? "halted" : "",
+    () => (error ? textView(error) : given(output)),
+  ],
+  interrupted: ({ key, payload }) => [key, "asks", "waiting", () => given(payload)],
+  resumed: ({ key, value }) => [key, "was answered", "running", () => given(value)],
+  group_opened: ({ node, items, join }) => [node, `fans out to ${count(items.length)} ${join ? "branches" : "items"}`, ""],
+  group_settled: ({ node, failure }) => (failure ? [node, "failed", "failed", () => cause(failure)] : [node, "settled", "completed"]),
+  waiting: ({ node, signal }) => (signal ? [node, "waits for the signal", "waiting", () => code(signal)] : [node, "sleeps", "waiting"]),
+  signalled: ({ name, payload }) => ["", "signal", "running", () => [code(name), " ", given(payload)]],
+  woke: ({ node, signal, failure }) => (failure ? [node, "timed out", "waiting"] : [node, signal ? "took the signal" : "woke", "completed"]),
+  timer_set: ({ timer }) => ["wake", "retry"].includes(timer.purpose) && ["", `${timer.purpose} at`, "quiet", () => time(timer.due)],
+  closing: ({ ending }) => ending.status !== "completed" && ["", `will end as ${ending.status}`, ending.status, () => cause(ending)],
+  finished: () => ["", "finished", ""],
+  redispatched: () => ["", "redispatched", "running"],
+  removed: ({ how }) => ["", `${how}d`, "quiet"],
+};
+
+export const narrate = (events) =>
+  events
+    .map((event) => LINES[event.type]?.(event))
+    .filter(Boolean)
+    .map(([subject, happened, tone, detail]) => ({ subject, happened, tone, detail }));
