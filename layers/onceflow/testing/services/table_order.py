@@ -80,5 +80,5 @@ def _span(entries: list[_Entry], comparison: str | None, values: list[Any]) -> t
     if comparison == "BEGINS_WITH":
         return first, bisect_right(entries, values[0], key=lambda entry: _sort_key(entry)[: len(values[0])])
     past = bisect_right(entries, values[-1], key=_sort_key)
-    spans = {"LT": (0, first), "LE": (0, past), "GT": (past, len(entries)), "GE": (first, len(entries))}
+    spans = {"<": (0, first), "<=": (0, past), ">": (past, len(entries)), ">=": (first, len(entries))}
     return spans.get(comparison, (first, past))
