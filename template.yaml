@@ -99,6 +99,8 @@ Globals:
         ONCEFLOW_LISTING_SHARDS: !Ref ListingShards
         ONCEFLOW_ROUTES: !Ref TaskRoutes
         ONCEFLOW_INTAKE_FLOW: !Ref IntakeFlow
+        ONCEFLOW_INTAKE_QUEUE_URL: !Ref IntakeQueue
+        ONCEFLOW_DEAD_LETTER_QUEUES: !Sub ${CommandDeadLetterQueue.Arn}=commands,${JobDeadLetterQueue.Arn}=worker,${TimerDeadLetterQueue.Arn}=timers,${IntakeDeadLetterQueue.Arn}=intake
         ONCEFLOW_APP: app:app
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
         POWERTOOLS_METRICS_NAMESPACE: onceflow
@@ -320,7 +322,13 @@ Resources:
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ChangeMessageVisibility]
                 Resource: !GetAtt CommandQueue.Arn
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:BatchWriteItem]
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:BatchWriteItem
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
@@ -387,7 +395,7 @@ Resources:
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ChangeMessageVisibility]
                 Resource: !GetAtt JobQueue.Arn
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
+                Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
@@ -517,14 +525,14 @@ Resources:
                   - !GetAtt TimerDeadLetterQueue.Arn
                   - !GetAtt IntakeDeadLetterQueue.Arn
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !Sub ${Bucket.Arn}/*
               - Effect: Allow
-                Action: sqs:SendMessage
-                Resource: !GetAtt CommandQueue.Arn
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
 
   IntakeFunction:
     Type: AWS::Serverless::Function
@@ -566,8 +574,11 @@ Resources:
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
                 Resource: !GetAtt IntakeQueue.Arn
               - Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
                 Action: s3:PutObject
-                Resource: !Sub ${Bucket.Arn}/transient/*
+                Resource: [!Sub "${Bucket.Arn}/transient/*", !Sub "${Bucket.Arn}/runs/#letter:*"]
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt CommandQueue.Arn
@@ -614,7 +625,7 @@ Resources:
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !Sub ${Bucket.Arn}/*
               - Effect: Allow
-                Action: [scheduler:CreateSchedule, scheduler:UpdateSchedule, scheduler:DeleteSchedule]
+                Action: [scheduler:CreateSchedule, scheduler:DeleteSchedule]
                 Resource: !Sub arn:${AWS::Partition}:scheduler:${AWS::Region}:${AWS::AccountId}:schedule/${ScheduleGroup}/*
               - Effect: Allow
                 Action: iam:PassRole
@@ -790,14 +801,25 @@ Resources:
             Action: dynamodb:Query
             Resource: !Sub ${Table.Arn}/index/*
           - Effect: Allow
-            Action: [s3:GetObject, s3:PutObject]
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
             Resource: !Sub ${Bucket.Arn}/*
           - Effect: Allow
             Action: s3:ListBucket
             Resource: !GetAtt Bucket.Arn
           - Effect: Allow
             Action: sqs:SendMessage
-            Resource: !GetAtt CommandQueue.Arn
+            Resource: [!GetAtt CommandQueue.Arn, !GetAtt IntakeQueue.Arn]
+          # To register a flow that has schedules.
+          - Effect: Allow
+            Action: [scheduler:CreateSchedule, scheduler:DeleteSchedule]
+            Resource: !Sub arn:${AWS::Partition}:scheduler:${AWS::Region}:${AWS::AccountId}:schedule/${ScheduleGroup}/cron-*
+          - Effect: Allow
+            Action: iam:PassRole
+            Resource: !GetAtt ScheduleRole.Arn
+            Condition: {StringEquals: {iam:PassedToService: scheduler.amazonaws.com}}
+          - Effect: Allow
+            Action: scheduler:ListSchedules
+            Resource: "*"
 
   RemoteWorkerPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1029,6 +1051,8 @@ Outputs:
       "ONCEFLOW_LISTING_SHARDS": "${ListingShards}",
       "ONCEFLOW_ROUTES": "${TaskRoutes}",
       "ONCEFLOW_INTAKE_FLOW": "${IntakeFlow}",
+      "ONCEFLOW_INTAKE_QUEUE_URL": "${IntakeQueue}",
+      "ONCEFLOW_DEAD_LETTER_QUEUES": "${CommandDeadLetterQueue.Arn}=commands,${JobDeadLetterQueue.Arn}=worker,${TimerDeadLetterQueue.Arn}=timers,${IntakeDeadLetterQueue.Arn}=intake",
       "ONCEFLOW_APP": "app:app"}
   ApiUrl:
     Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}
