@@ -26,11 +26,19 @@ class Registration(Struct, frozen=True):
     retry_on: tuple[type[Exception], ...]
 
 
+def _listed(sources: FlowSource | Iterable[FlowSource]) -> list[FlowSource]:
+    return [sources] if isinstance(sources, str | os.PathLike | Mapping | Flow) else list(sources)
+
+
+def _paths(sources: list[FlowSource], base: Path) -> list[Path]:
+    return [base / source for source in sources if isinstance(source, str | os.PathLike)]
+
+
 def as_flows(sources: FlowSource | Iterable[FlowSource], base: Path) -> dict[str, Flow]:
     from onceflow.flow.reader import build_flow, read_flows  # a worker never needs YAML
 
-    listed = [sources] if isinstance(sources, str | os.PathLike | Mapping | Flow) else list(sources)
-    paths = [base / source for source in listed if isinstance(source, str | os.PathLike)]
+    listed = _listed(sources)
+    paths = _paths(listed, base)
     built = [build_flow(dict(source)) for source in listed if isinstance(source, Mapping)]
     flows: dict[str, Flow] = {}
     for flow in [*(read_flows(paths) if paths else ()), *built, *(s for s in listed if isinstance(s, Flow))]:
@@ -43,7 +51,7 @@ class App:
     """`flows` is a folder, a file, a flow as a dict, or a list of them. Paths are relative to the calling file."""
 
     def __init__(self, flows: FlowSource | Iterable[FlowSource] = ()) -> None:
-        self._sources = flows
+        self._sources = _listed(flows)
         self._base = Path(sys._getframe(1).f_globals.get("__file__", "app.py")).resolve().parent
         self.tasks = {PROBE_KIND: Registration(probe, ())}
         self._reconcilers: dict[tuple[str, str | None], TaskFunction] = {}
@@ -51,6 +59,10 @@ class App:
     @cached_property
     def flows(self) -> dict[str, Flow]:
         return as_flows(self._sources, self._base)
+
+    @property
+    def flow_paths(self) -> list[Path]:
+        return _paths(self._sources, self._base)
 
     def task(self, kind: str, *, retry_on: ErrorTypes = ()) -> Callable[[F], F]:
         """An error of a type in `retry_on` means that nothing happened, just as `Retry` does."""

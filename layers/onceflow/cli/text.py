@@ -1,10 +1,9 @@
 """Stored text and values, made fit for a terminal: never markup, never an escape sequence."""
 
+import json
 import re
 from datetime import UTC, datetime
 from typing import Any
-
-import msgspec
 
 # Controls, which a terminal obeys; marks that reorder a line; and surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,7 +29,7 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def brief(value: Any, limit: int = 100) -> str:
-    return one_line(msgspec.json.encode(value).decode(), limit)
+    return one_line(json.dumps(value, ensure_ascii=False), limit)
 
 
 def when(moment: datetime) -> str:

@@ -52,9 +52,8 @@ class Narrator:
         match event:
             case {"type": "closing", "ending": ending}:
                 self._ending = ending["status"]
-                cause = ": ".join(filter(None, (ending.get("reason"), ending.get("error"))))
                 verb = {"failed": "failing", "cancelled": "cancelling"}.get(self._ending)
-                return Line("", verb, one_line(cause), STATUS_STYLES[self._ending]) if verb else None
+                return Line("", verb, _cause(ending), STATUS_STYLES[self._ending]) if verb else None
             case {"type": "finished"}:
                 return Line("", self._ending, "", f"bold {STATUS_STYLES[self._ending]}")
             case {"type": "succeeded"} if "#" in key and not key.startswith("undo:") and not self._all_items:
@@ -121,7 +120,7 @@ def _of_flow(event: dict[str, Any], now: int) -> Line | None:
         case {"type": "waiting", "node": node, "signal": name}:
             return Line(node, "waits for a signal", one_line(name), "yellow")
         case {"type": "timer_set", "timer": {"purpose": "wake" | "retry" as purpose, "due": due}}:
-            return Line("", "wakes in" if purpose == "wake" else "retries in", _span(max(0, due - now)), "dim")
+            return Line("", "timer set for" if purpose == "wake" else "retries in", _span(max(0, due - now)), "dim")
         case {"type": "waiting", "node": node}:
             return Line(node, "sleeps", "", "yellow")
         case {"type": "signalled", "name": name}:
@@ -142,8 +141,8 @@ def _value(holder: dict[str, Any], name: str) -> str:
 
 
 def _cause(failure: dict[str, Any]) -> str:
-    reason = "" if failure["reason"] == "error" else f"{failure['reason']}: "
-    return one_line(reason + failure["error"])
+    parts = (failure.get("reason"), failure.get("error"))
+    return one_line(": ".join(part for part in parts if part and part != "error"))
 
 
 def _span(ms: int) -> str:

@@ -1,0 +1,129 @@
+"""`validate` and `graph`, which read flows without running them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from onceflow.cli.exits import Exit
+from onceflow.cli.output import Output, note, prints_to_stderr
+from onceflow.cli.target import Target
+from onceflow.cli.workspace import Workspace
+from onceflow.errors import ConfigError, Invalid, NotFound
+
+if TYPE_CHECKING:
+    from onceflow.flow.model import Flow
+    from onceflow.flow.problems import Problem
+
+
+def require_flows(files: list[Path]) -> list["Flow"]:
+    from onceflow.flow.reader import read_flows
+
+    flows = read_flows(files)
+    if not flows:
+        raise ConfigError(f"there is no .yaml, .yml or .json file in {', '.join(map(str, files))}")
+    return flows
+
+
+def validate(
+    workspace: Workspace,
+    target: Target,
+    out: Output,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="[FILE...]", help="Flow files or folders. Default: the app's flows.")
+    ] = None,
+) -> Exit:
+    """Check flows, alone or against an app and a stack.
+
+    With --app, or with no FILE, it also checks that each kind has a function, each child flow exists and each timeout
+    fits the worker's. With --stack, it also finds the running executions that deploying the app would strand.
+    """
+    from onceflow.flow.problems import FlowError
+
+    flows: list[Flow] = []
+    try:
+        # Each on its own, so that two copies of one flow can be checked together.
+        flows, problems = _read_each(files or [])
+        if workspace.app or target.stack or not files:
+            flows, misfits = _against_the_app(workspace, target, flows if files else None)
+            problems += misfits
+    except FlowError as error:
+        problems = error.problems
+    if out.json:
+        versions = [{"name": flow.name, "version": flow.version} for flow in flows]
+        out.show({"ok": not problems, "flows": versions, "problems": [each._asdict() for each in problems]}, "")
+    elif problems:
+        note("\n".join(map(str, problems)))
+    else:
+        out.show(None, "\n".join(f"{flow.name}: valid, version {flow.version}" for flow in flows))
+    return Exit.FAILED if problems else Exit.OK
+
+
+def _read_each(files: list[Path]) -> tuple[list["Flow"], list["Problem"]]:
+    from onceflow.flow.problems import FlowError
+
+    flows: list[Flow] = []
+    problems: list[Problem] = []
+    for file in files:
+        try:
+            flows += require_flows([file])
+        except FlowError as error:
+            problems += error.problems
+    return flows, problems
+
+
+def _against_the_app(
+    workspace: Workspace, target: Target, given: list["Flow"] | None
+) -> tuple[list["Flow"], list["Problem"]]:
+    from onceflow.cli.fit import misfits
+
+    with prints_to_stderr():
+        app = workspace.loader().load()
+    flows = list(app.flows.values()) if given is None else given
+    if given is None and not flows:
+        raise ConfigError('the app has no flows; name their folder, as in App(flows="flows")')
+    if not target.stack:
+        return flows, misfits(flows, app, workspace.settings())
+
+    from onceflow.cli.stranding import stranded
+
+    # A deploy keeps the stack's parameters unless it is given others.
+    settings = workspace.settings() if workspace.parameter else target.client.settings
+    found = misfits(flows, app, settings, target.client.flows())
+    return flows, [*found, *stranded(target.connection, app, settings)]
+
+
+def graph(
+    target: Target,
+    out: Output,
+    flow: Annotated[str, Argument(metavar="FILE|FLOW", help="A flow file, or the name of a flow.")],
+    app: Annotated[
+        str | None, Option(metavar="FILE[:NAME]", help="The app that has the flow, unless --stack is given.")
+    ] = None,
+    version: Annotated[
+        str | None, Option(metavar="HASH", help="With --stack: a version other than the latest.")
+    ] = None,
+) -> None:
+    """Draw a flow as a Mermaid diagram."""
+    from onceflow.flow.graph import mermaid
+    from onceflow.flow.reader import read_flow
+
+    if version and not target.stack:
+        raise Invalid("only a stack keeps versions, so --version needs --stack")
+    if target.stack:
+        found = target.client.flow(flow, version)
+    elif Path(flow).is_file() or flow.lower().endswith((".yaml", ".yml", ".json")):
+        found = read_flow(flow)
+    else:
+        with prints_to_stderr():
+            found = flow_named(flow, Workspace(app).loader().load().flows)
+    diagram = mermaid(found)
+    out.show({"flow": found.name, "version": found.version, "mermaid": diagram}, diagram.rstrip())
+
+
+def flow_named(name: str, flows: dict[str, "Flow"]) -> "Flow":
+    from onceflow.flow.problems import suggest
+
+    if name not in flows:
+        raise NotFound(f"the app has no flow {name!r}; {suggest(name, flows) if flows else 'it has none at all'}")
+    return flows[name]
