@@ -19,6 +19,7 @@ __all__ = ["MAX_INLINE_BYTES", "SPILL_BYTES", "Claim", "Entry", "Record", "Store
 SPILL_BYTES = 32 * 1024
 MAX_INLINE_BYTES = 400_000  # leaves room for the keys and the other attributes in an item of 409,600 bytes
 
+_MAX_LIMIT = 100_000  # more items than fit in a page of 1 MB
 _BATCH_SIZE = 25
 _BATCH_TRIES = 8
 
@@ -88,13 +89,23 @@ class Store:
             self._write_batch(requests[start : start + _BATCH_SIZE])
 
     def pages(
-        self, run_id: str, low: str, high: str, *, descending: bool = False, page_size: int | None = None
+        self,
+        run_id: str,
+        low: str,
+        high: str,
+        *,
+        descending: bool = False,
+        page_size: int | None = None,
+        growth: int = 1,
     ) -> Iterator[list[Entry]]:
-        """The entries named `low` to `high`, both included. Each page is read when asked for, and none is empty."""
+        """The entries named `low` to `high`, both included. Each page is read when asked for, and none is empty.
+
+        Each page may hold `growth` times as many as the one before it.
+        """
         if low > high:  # DynamoDB refuses such a range
             return iter(())
         options = {"ScanIndexForward": not descending} | ({"Limit": page_size} if page_size else {})
-        return self._query(run_id, " AND sk BETWEEN :low AND :high", {":low": low, ":high": high}, options)
+        return self._query(run_id, " AND sk BETWEEN :low AND :high", {":low": low, ":high": high}, options, growth)
 
     def entries(self, run_id: str, prefix: str = "") -> Iterator[Entry]:
         if not prefix:  # DynamoDB refuses an empty string as a key value
@@ -122,7 +133,7 @@ class Store:
             self.blobs.delete(key)
 
     def _query(
-        self, run_id: str, condition: str, values: dict[str, str], options: Mapping[str, Any]
+        self, run_id: str, condition: str, values: dict[str, str], options: Mapping[str, Any], growth: int = 1
     ) -> Iterator[list[Entry]]:
         request: dict[str, Any] = {
             "TableName": self.table,
@@ -138,6 +149,8 @@ class Store:
             if not reply.get("LastEvaluatedKey"):
                 return
             request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
+            if "Limit" in request:
+                request["Limit"] = min(request["Limit"] * growth, _MAX_LIMIT)
 
     def _write_batch(self, requests: Any) -> None:
         for tries in range(_BATCH_TRIES):

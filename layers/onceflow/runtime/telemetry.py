@@ -10,6 +10,12 @@ from onceflow.errors import OnceflowError
 from onceflow.values import clean_text, marshal
 
 Metric = Literal["Halts", "Quarantines", "DeadLetters", "Contradictions"]
+_ALERTS: dict[Metric, str] = {
+    "Halts": "an execution has halted",
+    "Quarantines": "an execution is quarantined",
+    "DeadLetters": "a message was refused, and is kept as a dead letter",
+    "Contradictions": "a late result contradicts a verdict",
+}
 
 
 def cause_of(error: BaseException) -> str:
@@ -46,10 +52,9 @@ class Telemetry:
     def alert(self, metric: Metric, **fields: object) -> None:
         from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
+        self.log(logging.WARNING, _ALERTS[metric], **fields)
         metrics = EphemeralMetrics(namespace="onceflow", service=self._service)
         metrics.add_metric(metric, MetricUnit.Count, 1)
-        for name, value in fields.items():
-            metrics.add_metadata(name, value)
         self._write(marshal(metrics.serialize_metric_set()).decode())
 
     def _write(self, line: str) -> None:

@@ -50,6 +50,7 @@ class Head(Struct):
     snapshot_bytes: int = 0
     tail_bytes: int = 0  # of the decisions after the snapshot
     tail_count: int = 0
+    state_bytes: int = 0  # when it was last measured
 
     @property
     def weight(self) -> int:
@@ -101,25 +102,32 @@ class Log:
             seal(state, decision)
             head.tail_bytes += len(record.raw)
             head.tail_count += 1
-            # Waiting for the tail to outgrow the last snapshot keeps the bytes written linear in a growing state.
-            due = head.tail_count >= SNAPSHOT_EVERY or head.tail_bytes >= _SNAPSHOT_EVERY_BYTES
-            if due and head.tail_count > 8 and head.tail_bytes >= head.snapshot_bytes and state.finished_at is None:
-                self._snapshot(head)
+            due = head.tail_count >= SNAPSHOT_EVERY or (
+                head.tail_bytes >= _SNAPSHOT_EVERY_BYTES and head.tail_count > 8
+            )
+            if due and state.finished_at is None:
+                self._snapshot_if_it_pays(head)
         return won
 
-    def _snapshot(self, head: Head) -> None:
+    def _snapshot_if_it_pays(self, head: Head) -> None:
+        """It pays if it halves what a load reads. So a load reads about twice the state at most, and a state that
+        only grows, like an agent's messages, is not written over and over."""
+        if head.weight < 2.5 * max(head.snapshot_bytes, head.state_bytes):
+            return
         record = record_of(head.state)
-        name = f"{decision_name(head.state.seq)}{SNAPSHOT}{len(record.raw)}"
-        with suppress(*AWS_ERRORS):  # a snapshot only saves reads
-            self._store.put(head.state.exec_id, name, record, spill_over=_SNAPSHOT_SPILL_BYTES)
-        head.snapshot_bytes, head.tail_bytes, head.tail_count = len(record.raw), 0, 0
+        head.state_bytes = len(record.raw)
+        if head.weight >= 2 * head.state_bytes:
+            name = f"{decision_name(head.state.seq)}{SNAPSHOT}{head.state_bytes}"
+            with suppress(*AWS_ERRORS):  # a snapshot only saves reads
+                self._store.put(head.state.exec_id, name, record, spill_over=_SNAPSHOT_SPILL_BYTES)
+            head.snapshot_bytes, head.tail_bytes, head.tail_count = head.state_bytes, 0, 0
 
     def _load(self, head: Head, high: str) -> Head:
         exec_id = head.state.exec_id
         head.quarantine = None
         tail: list[Entry] = []
         pages = self._store.pages(
-            exec_id, decision_name(head.state.seq + 1), high, descending=True, page_size=_PAGE_SIZE
+            exec_id, decision_name(head.state.seq + 1), high, descending=True, page_size=_PAGE_SIZE, growth=4
         )
         for entry in (entry for page in pages for entry in page):
             if entry.name == TOMBSTONE:
