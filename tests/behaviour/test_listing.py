@@ -1,0 +1,69 @@
+import datetime
+
+import pytest
+
+from onceflow import Fail, Invalid
+from onceflow.clock import to_datetime
+from tests.behaviour.support import choice, flow, node, raises, task
+
+
+@pytest.fixture
+def stack(deploy):
+    nodes = choice("c", "input.n % 3 == 0", "w", "a"), node("w", "await", signal="go"), task("a")
+    attributes = {"tenant": "input.tenant", "n": "input.n"}
+    flows = [flow(*nodes, search_attributes=attributes), flow(task("bad"), name="g")]
+    stack = deploy(flows, a=repr, bad=raises(Fail()), options={"start": "2027-01-02T00:00:00Z"})
+    for n in range(30):
+        stack.client.start("g" if n % 10 == 1 else "f", {"n": n, "tenant": f"t#{n % 2}"}, id=f"e{n}", reply=False)
+        stack.advance("1m")
+    return stack
+
+
+def minute(number):
+    return datetime.datetime(2027, 1, 2, 0, number, tzinfo=datetime.UTC)
+
+
+QUERIES = [
+    ({}, lambda n: True),
+    ({"status": "waiting"}, lambda n: n % 3 == 0 and n % 10 != 1),
+    ({"flow": "g"}, lambda n: n % 10 == 1),
+    ({"flow": "g", "status": "completed"}, lambda n: False),
+    ({"flow": "f", "status": "failed"}, lambda n: False),
+    ({"attributes": {"tenant": "t#0"}}, lambda n: n % 2 == 0),
+    ({"attributes": {"tenant": "t#0"}, "status": "waiting"}, lambda n: n % 6 == 0),
+    ({"attributes": {"tenant": "t#0", "n": "4"}}, lambda n: n == 4),
+    ({"attributes": {"n": 4.0}}, lambda n: n == 4),
+    ({"since": minute(5), "until": minute(9)}, lambda n: 5 <= n < 9),
+    ({"since": minute(9), "until": minute(5)}, lambda n: False),
+]
+
+
+def test_every_filter_pages_newest_first_with_no_scan(stack):
+    with stack.recording() as calls:
+        for query, matches in QUERIES:
+            found, cursor = [], None
+            while True:
+                page = stack.client.list(**query, limit=4, cursor=cursor)
+                found += [listed.exec_id for listed in page]
+                if (cursor := page.cursor) is None:
+                    break
+            assert found == [f"e{n}" for n in reversed(range(30)) if matches(n)], query
+    assert {call.operation for call in calls} == {"Query", "BatchGetItem"}
+
+
+def test_a_bad_query_says_why(stack):
+    for query, named in [
+        ({"status": "done"}, "statuses are"),
+        ({"limit": 0}, "limit"),
+        ({"cursor": "junk"}, "cursor"),
+        ({"since": to_datetime(0).replace(tzinfo=None)}, "time zone"),
+    ]:
+        with pytest.raises(Invalid, match=named):
+            stack.client.list(**query)
+
+
+def test_a_lost_index_item_is_rebuilt_by_redispatch(stack):
+    stack.journal.store.delete_many("e2", ["index", "index:n"])
+    assert not stack.client.list(attributes={"n": 2})
+    stack.client.redispatch("e2")
+    assert [listed.status for listed in stack.client.list(attributes={"n": 2})] == ["completed"]

@@ -1,0 +1,102 @@
+"""Timers and cron schedules."""
+
+import boto3
+import pytest
+
+from onceflow import Retry
+from onceflow.clock import to_iso
+from onceflow.flow.durations import parse_duration
+from tests.behaviour.support import Effects, app_of, chain, crashing, finish, flow, node, raises, task
+
+
+@pytest.mark.parametrize("duration", ["0s", "250ms", "3s", "15m", "16m", "30d"])
+def test_a_sleep_is_never_early_and_at_most_two_seconds_late(deploy, duration):
+    stack = deploy(chain(node("nap", "sleep", duration=duration), task("a")), a=lambda job: stack.now())
+    due = stack.now() + parse_duration(duration)
+    assert 0 <= finish(stack, wait="31d").output - due <= 2000
+    assert not stack.schedules()
+
+
+@pytest.mark.parametrize("offset", [-5000, 3_600_500])
+def test_a_sleep_until_a_time(deploy, offset):
+    stack = deploy(chain(node("nap", "sleep", until="input"), task("a")), a=lambda job: stack.now())
+    began = stack.now()
+    assert 0 <= finish(stack, input=to_iso(began + offset), wait="2h").output - (began + max(offset, 0)) <= 2000
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("operation", ["CreateSchedule", "SendMessage"])
+def test_the_first_deadline_holds_through_a_crash(deploy, operation, after):
+    stack = deploy(chain(node("nap", "sleep", duration="1h"), task("a")), a=lambda job: stack.now())
+    due = stack.now() + 3_600_000
+    with crashing(stack, lambda call: call.operation == operation, after=after) as killed:
+        stack.client.start("f", id="x", reply=False)
+        stack.advance("2h")
+    assert killed and 0 <= stack.client.get("x").output - due <= 2000
+    assert not stack.schedules()
+
+
+def test_a_timer_that_comes_early_does_not_fire(deploy):
+    stack = deploy(flow(node("nap", "sleep", duration="1m")))
+    finish(stack)
+    stack.client.timer("x", "wake-1")
+    assert stack.client.get("x").status == "waiting"
+    stack.advance("1m")
+    assert stack.client.get("x").status == "completed"
+
+
+def test_a_cancel_is_not_held_up_by_a_backoff_and_leaves_no_schedule(deploy):
+    stack = deploy(flow(task("a", retry={"delay": "2h"})), a=raises(Retry()))
+    assert (finish(stack).status, len(stack.schedules())) == ("waiting", 1)
+    stack.client.cancel("x")
+    assert (stack.client.get("x").status, len(stack.schedules())) == ("cancelled", 0)
+
+
+def test_a_schedule_is_deleted_even_if_the_handler_dies_first(deploy):
+    stack = deploy(flow(node("w", "await", signal="go", timeout="30d")))
+    finish(stack)
+    with crashing(stack, lambda call: call.operation == "DeleteSchedule") as killed:
+        stack.client.signal("x", "go", reply=False)
+        stack.advance("5m")
+    assert killed and not stack.schedules()
+
+
+def nightly(**schedule):
+    return flow(task("a"), schedules=[{"cron": "30 2 * * *", "timezone": "Asia/Tokyo", **schedule}])
+
+
+def test_cron_starts_one_execution_per_firing_however_often_it_is_delivered(deploy):
+    text = {"note": "<aws.scheduler.execution-id>"}
+    stack = deploy(nightly(input=text), a=lambda job: job.input)
+
+    def twice(call, proceed):
+        if call.function == "timers":
+            boto3.client("sqs").send_message(**{**call.params, "MessageDeduplicationId": f"again-{stack.now()}"})
+        return proceed()
+
+    with stack.intercept(twice):
+        stack.advance("3d")
+    started = stack.client.list()
+    assert [run.started_at.strftime("%H:%M") for run in started] == ["17:30"] * 3
+    assert stack.client.get(started[0].exec_id).output == text
+
+
+@pytest.mark.parametrize("later", [flow(task("a")), flow(task("a"), name="other")])
+def test_a_deploy_removes_the_schedules_that_are_gone(deploy, later):
+    effects = Effects()
+    stack = deploy(nightly(), a=effects)
+    stack.deploy(app_of(nightly(cron="0 9 * * mon"), a=effects))
+    assert len(stack.schedules()) == 1
+    stack.deploy(app_of(later, a=effects))
+    stack.advance("8d")
+    assert not stack.schedules() and not effects
+
+
+def test_the_client_registers_and_removes_schedules_too(deploy):
+    effects = Effects()
+    stack = deploy([], a=effects)
+    stack.client.register(nightly())
+    stack.advance("1d")
+    stack.client.register(flow(task("a")))
+    stack.advance("2d")
+    assert len(effects) == 1
