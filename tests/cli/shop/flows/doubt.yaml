@@ -1,0 +1,2 @@
+name: doubt
+nodes: [{id: pay, type: task, kind: doubt}]

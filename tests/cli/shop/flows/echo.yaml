@@ -1,0 +1,2 @@
+name: echo
+nodes: [{id: echo, type: task, kind: echo}]

@@ -1,0 +1,2 @@
+name: hopeless
+nodes: [{id: pay, type: task, kind: hopeless}]

@@ -1,0 +1,2 @@
+name: inner
+nodes: [{id: agent, type: task, kind: inner, safety: idempotent}]

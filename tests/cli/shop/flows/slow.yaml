@@ -1,0 +1,2 @@
+name: slow
+nodes: [{id: slow, type: task, kind: slow}]

@@ -1,0 +1,2 @@
+name: survey
+nodes: [{id: ask, type: map, over: input, kind: ask, safety: read_only}]
