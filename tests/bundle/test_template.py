@@ -144,3 +144,12 @@ def test_only_an_operator_can_settle_a_halt_or_send_a_raw_command():
     assert allowed("ApiReadOnlyPolicy") == {"GET/{proxy+}"}
     assert allowed("ApiCallerPolicy") == {"GET/{proxy+}", "POST/executions", *calls}
     assert allowed("ApiOperatorPolicy") == routes >= {"POST/commands", "POST/executions/{id}/resolve"}
+
+
+def test_the_api_function_and_a_direct_client_may_make_the_same_calls():
+    grants = Permissions(deployed()).grants
+    api, client = (
+        {grant[1:] for grant in grants if grant.principal == who and not grant.action.startswith(("logs", "cloudform"))}
+        for who in ("ApiRole", "ClientPolicy")
+    )
+    assert api == client
