@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -73,3 +75,19 @@ def test_an_upgrade_replaces_only_onceflows_files_and_none_that_the_user_has_edi
 
     assert cli("init", "--upgrade", "--json", code=1).json["to_merge"] == ["template.yaml"]
     assert contents(tmp_path) == fresh | edited | {tmp_path / "template.yaml.new": fresh[tmp_path / "template.yaml"]}
+
+
+def test_the_quick_start_works_as_written(cli, monkeypatch):
+    page = (ROOT / "docs/quickstart.md").read_text()
+    steps = page[page.index("## 2.") : page.index("## 5.")]
+    for file, language, block in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", steps, re.DOTALL):
+        if language != "sh":
+            with open(file, "a") as written:
+                written.write(block)
+        for program, *words in map(shlex.split, block.splitlines() if language == "sh" else ()):
+            if program == "cd":
+                monkeypatch.chdir(*words)
+            elif program == "onceflow":
+                cli(*words)
+    tested = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "tips"], capture_output=True, text=True)
+    assert "1 passed" in tested.stdout
