@@ -10,7 +10,6 @@ from onceflow.errors import Invalid, OnceflowError
 from onceflow.runtime.context import Runtime
 from onceflow.runtime.inlets import intake_command, read_timer, timer_command
 from onceflow.runtime.parking import park, refuse
-from onceflow.storage.letters import Queue
 from onceflow.wire import Address, write_command
 
 
@@ -39,6 +38,7 @@ def _keep(runtime: Runtime, message: Incoming) -> None:
         else:
             command = intake_command(message, runtime.settings.intake_flow)
     except (OnceflowError, msgspec.ValidationError) as error:
-        queue: Queue = "timers" if function == "timers" else "intake"
-        return refuse(runtime, Address(), message.id, message.body, Invalid(f"{cause} ({error})"), queue)
+        if function == "timers":
+            return park(runtime, "timers", message.id, message.body, f"a timer message cannot be read: {error}")
+        return refuse(runtime, Address(), message.id, message.body, Invalid(f"{cause} ({error})"), "intake")
     return park(runtime, "commands", message.id, write_command(command).decode(), cause)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from onceflow.aws.sqs import Outgoing
 from onceflow.errors import Invalid
 from onceflow.runtime.commands import Delivery, Desk
 from onceflow.runtime.context import LambdaContext, Runtime
@@ -37,7 +38,11 @@ def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> 
 def _replay(runtime: Runtime, desk: Desk, letter: Letter, resend: str) -> None:
     if letter.queue == "jobs":
         message = replace(read_job(letter.body), check_after=0)
-        return runtime.messages.send_jobs(runtime.settings.job_queue_url, [message], None, resend)
+        # Only a job that was made for a worker elsewhere has a key, and the context which that worker needs.
+        routed = message.idempotency_key and runtime.settings.routed_queues.get(message.job.kind)
+        return runtime.messages.send_jobs(routed or runtime.settings.job_queue_url, [message], None, resend)
+    if letter.queue == "timers":
+        return runtime.sqs.send(runtime.settings.timer_queue_url, [Outgoing(letter.body)])
     try:
         command = read_command(letter.body)
     except Invalid as refusal:

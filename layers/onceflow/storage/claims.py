@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from onceflow.aws.sqs import AWS_ERRORS
 from onceflow.journal.store import Record, Store
-from onceflow.storage.codec import decode, record_of
+from onceflow.storage.codec import decode, read, record_of
 
 _YIELD = "yield"
 
@@ -38,8 +38,7 @@ class Claims:
         return _read(self._store.insert(exec_id, job_id, record_of(VOID))[1], exec_id, job_id)
 
     def get(self, exec_id: str, job_id: str) -> JobClaim | None:
-        record = self._store.get(exec_id, job_id)
-        return record and _read(record, exec_id, job_id)
+        return read(self._store, exec_id, job_id, JobClaim)
 
     def ask_to_stop(self, exec_id: str, job_id: str) -> None:
         self._store.put(exec_id, f"stop:{job_id}", Record.of(True))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from onceflow.errors import UnreadableRecord
-from onceflow.journal.store import Record
+from onceflow.journal.store import Record, Store
 
 T = TypeVar("T")
 encode = msgspec.json.Encoder().encode
@@ -23,6 +23,11 @@ def decode(raw: bytes | str, kind: type[T], where: str) -> T:
     except msgspec.DecodeError as error:
         raise UnreadableRecord(f"{where} is not a {kind.__name__} that this onceflow can read: {error}") from error
     return value
+
+
+def read(store: Store, run_id: str, name: str, kind: type[T]) -> T | None:
+    record = store.get(run_id, name)
+    return decode(record.raw, kind, f"{name} of {run_id}") if record else None
 
 
 def record_of(value: object) -> Record:

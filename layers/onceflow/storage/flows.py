@@ -4,7 +4,7 @@ from onceflow.errors import NotFound
 from onceflow.flow.model import Flow
 from onceflow.journal.store import Record, Store
 from onceflow.storage.cache import SizedCache
-from onceflow.storage.codec import decode, record_of
+from onceflow.storage.codec import decode, read, record_of
 
 _DIRECTORY = "#flows"
 _LATEST = "latest:"
@@ -25,8 +25,7 @@ class Flows:
         self._versions.put((flow.name, flow.version), flow, size)
 
     def latest_version(self, name: str) -> str | None:
-        record = self._store.get(_DIRECTORY, _LATEST + name)
-        return record and str(record.value)
+        return read(self._store, _DIRECTORY, _LATEST + name, str)
 
     def latest_versions(self) -> dict[str, str]:
         entries = self._store.entries(_DIRECTORY, _LATEST)
@@ -47,8 +46,7 @@ class Flows:
 
     def bundled(self) -> list[str]:
         """The names that the last deploy registered."""
-        record = self._store.get(_DIRECTORY, _BUNDLE)
-        return list(record.value) if record else []
+        return read(self._store, _DIRECTORY, _BUNDLE, list[str]) or []
 
     def set_bundled(self, names: list[str]) -> None:
         self._store.put(_DIRECTORY, _BUNDLE, Record.of(names))

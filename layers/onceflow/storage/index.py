@@ -76,7 +76,7 @@ class Index:
                 "status_shard": self.shard(attribute_partition(name, value), exec_id),
                 "started": started,
             }
-            client.put_item(TableName=self._settings.table, Item=item)  # type: ignore[arg-type]
+            client.put_item(TableName=self._settings.table, Item=item)
 
     def hold(self, exec_id: str, now: int) -> None:
         """Lists the execution as quarantined, whatever is written later. Its log may be unreadable, or absent."""
@@ -104,13 +104,13 @@ class Index:
 
 
 def _row(state: State) -> Row:
-    halt = next((work.halt for work in state.work.values() if work.halt), None)
+    cause = next((work.halt for work in state.work.values() if work.halt), state.ending)
     return Row(
         flow=state.flow,
         version=state.version,
         updated_at=state.updated_at,
-        reason=halt.reason if halt else state.ending and state.ending.reason,
-        parent=state.parent and state.parent.exec_id,
+        reason=cause.reason if cause else None,
+        parent=state.parent.exec_id if state.parent else None,
         attributes=state.attributes,
         archived=state.removal == "archive",
     )

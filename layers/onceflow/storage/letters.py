@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from onceflow.clock import Clock
 from onceflow.journal.store import Entry, Store
-from onceflow.storage.codec import decode, record_of
+from onceflow.storage.codec import decode, read, record_of
 from onceflow.storage.index import Index, time_key
 from onceflow.storage.log import QUARANTINE, Quarantine
 from onceflow.values import clean_text, fingerprint
@@ -82,8 +82,8 @@ class Letters:
 
     def get(self, letter_id: str) -> Letter | None:
         owner, name = _place(letter_id)
-        record = self._store.get(owner, name) if name.startswith((_PARKED, REFUSED)) and len(letter_id) < 256 else None
-        return record and decode(record.raw, Letter, f"the dead letter {letter_id}")
+        is_a_letter = name.startswith((_PARKED, REFUSED)) and len(letter_id) < 256
+        return read(self._store, owner, name, Letter) if is_a_letter else None
 
     def discard(self, letter: Letter) -> None:
         self._store.delete(*_place(letter.id))

@@ -17,7 +17,7 @@ from onceflow.errors import NotFound, UnreadableRecord
 from onceflow.journal.store import Entry, Store
 from onceflow.storage.archive import Archive
 from onceflow.storage.cache import SizedCache
-from onceflow.storage.codec import decode, record_of
+from onceflow.storage.codec import decode, read, record_of
 
 QUARANTINE = "log:~quarantine"
 TOMBSTONE = "log:~removed"
@@ -161,12 +161,10 @@ class Log:
         return True
 
     def tombstone(self, exec_id: str) -> Tombstone | None:
-        record = self._store.get(exec_id, TOMBSTONE)
-        return record and decode(record.raw, Tombstone, f"the tombstone of {exec_id}")
+        return read(self._store, exec_id, TOMBSTONE, Tombstone)
 
     def quarantine(self, exec_id: str) -> Quarantine | None:
-        record = self._store.get(exec_id, QUARANTINE)
-        return record and decode(record.raw, Quarantine, f"the quarantine of {exec_id}")
+        return read(self._store, exec_id, QUARANTINE, Quarantine)
 
     def decisions(self, head: Head, after: int = 0, page_size: int | None = None) -> Iterator[Decision]:
         """Oldest first, up to the head, from the table or the archive."""

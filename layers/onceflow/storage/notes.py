@@ -8,7 +8,7 @@ from onceflow.aws.sqs import AWS_ERRORS
 from onceflow.clock import DAY, Clock
 from onceflow.errors import REFUSALS, UnreadableRecord
 from onceflow.journal.store import Record, Store
-from onceflow.storage.codec import decode, record_of
+from onceflow.storage.codec import read, record_of
 
 
 class Answer(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,16 +40,14 @@ class Notes:
         self._store.put(f"#reply:{reply}", "reply", record_of(answer), expires_at_ms=self._clock() + DAY)
 
     def answer(self, reply: str) -> Answer | None:
-        record = self._store.get(f"#reply:{reply}", "reply")
-        return record and decode(record.raw, Answer, "an answer")
+        return read(self._store, f"#reply:{reply}", "reply", Answer)
 
     def put_result(self, cache_key: str, result: CachedResult) -> None:
         self._store.put(f"#cache:{cache_key}", "result", record_of(result), expires_at_ms=result.until)
 
     def result(self, cache_key: str) -> CachedResult | None:
         try:
-            record = self._store.get(f"#cache:{cache_key}", "result")
-            result = record and decode(record.raw, CachedResult, "a cached result")
+            result = read(self._store, f"#cache:{cache_key}", "result", CachedResult)
         except (UnreadableRecord, *AWS_ERRORS):
             return None  # a miss is always right, and the bucket expires a large result after 30 days
         # DynamoDB keeps serving an expired item until it gets round to deleting it.
