@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from itertools import pairwise
 
 import boto3
 import orjson
@@ -28,7 +29,7 @@ def flow(*nodes, name="f", **fields):
 
 def chain(*nodes, **fields):
     """A flow in which each node leads to the next."""
-    linked = [{"next": after["id"], **this} for this, after in zip(nodes, nodes[1:], strict=False)]
+    linked = [{"next": after["id"], **this} for this, after in pairwise(nodes)]
     return flow(*linked, nodes[-1], **fields)
 
 
@@ -108,9 +109,8 @@ def stored_names(stack, exec_id):
 
 
 def blobs(stack):
-    return [
-        blob["Key"] for blob in boto3.client("s3").list_objects_v2(Bucket=stack.settings.bucket).get("Contents", [])
-    ]
+    listed = boto3.client("s3").list_objects_v2(Bucket=stack.settings.bucket)
+    return [blob["Key"] for blob in listed.get("Contents", [])]
 
 
 def writes_record(call, prefix, function=None):
@@ -127,7 +127,7 @@ def by_a_function(call):
 
 @contextmanager
 def crashing(stack, when, *, number=1, after=False):
-    """Kills the invocation at the `number`th call that `when` matches. Yields the list of the calls it has killed at."""
+    """Kills the invocation at the `number`th call that `when` matches. Yields a list that then holds that call."""
     seen, killed = [], []
 
     def interceptor(call, proceed):

@@ -28,7 +28,8 @@ def sweep(scenario, after):
                 error.add_note(f"after a crash at write {number}: {killed}")
                 raise
         if not killed:
-            return number - 1
+            break
+    return number - 1
 
 
 def test_the_order_flow_ends_or_halts_unaided_and_charges_once(after):
