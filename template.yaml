@@ -801,8 +801,14 @@ Resources:
             Action: dynamodb:Query
             Resource: !Sub ${Table.Arn}/index/*
           - Effect: Allow
-            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Action: s3:GetObject
             Resource: !Sub ${Bucket.Arn}/*
+          - Effect: Allow
+            Action: s3:PutObject
+            Resource: [!Sub "${Bucket.Arn}/transient/messages/*", !Sub "${Bucket.Arn}/runs/#flow:*"]
+          - Effect: Allow
+            Action: s3:DeleteObject
+            Resource: !Sub ${Bucket.Arn}/runs/*
           - Effect: Allow
             Action: s3:ListBucket
             Resource: !GetAtt Bucket.Arn
