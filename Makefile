@@ -5,13 +5,14 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.14 python3.12 python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 READY := .venv/.ready
+BENCH := .venv/bench
 OWN_SAM := .venv/sam/bin/sam
 SAM ?= $(or $(shell command -v sam),$(OWN_SAM))
 STACK ?= onceflow
 
 export SAM_CLI_TELEMETRY ?= 0
 
-.PHONY: run test lint build deploy smoke bench soak lock
+.PHONY: run test lint build deploy smoke bench soak schemas lock
 
 run: $(READY)
 	@$(BIN)/python examples/order_demo.py
@@ -35,15 +36,18 @@ deploy: build
 smoke: $(READY)
 	$(BIN)/onceflow smoke --stack $(STACK)
 
-bench: .venv/.bench
-	$(BIN)/python -m tests.bench $(ARGS)
+bench: $(BENCH)/.ready
+	$(BENCH)/bin/python -m tests.bench $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m tests.simulation --seeds 5000 $(ARGS)
 
+schemas: $(READY)
+	$(BIN)/python -m tests.protocol.published
+
 # Versions that are already pinned stay as they are, unless ARGS=--upgrade.
 lock: COMPILE = $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml $(ARGS)
-lock:
+lock: $(READY)
 	$(COMPILE) --universal --python-version 3.11 --extra local --group dev -o requirements.lock
 	$(COMPILE) --python-platform aarch64-manylinux_2_34 --python-version 3.13 -c requirements.lock -o layers/requirements.txt
 
@@ -55,8 +59,10 @@ $(READY): requirements.lock pyproject.toml | $(BIN)/python
 	@$(BIN)/python $(INSTALL) --no-deps -r requirements.lock -e .
 	@touch $@
 
-.venv/.bench: $(READY)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench -c requirements.lock
+# The peers bring pytest plugins and many dependencies, so they stay out of the environment that is tested.
+$(BENCH)/.ready: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(BENCH)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BENCH) -c requirements.lock --group bench -e '.[local]'
 	@touch $@
 
 # SAM pins other versions of boto3 and cfn-lint than ours, so it has an environment of its own.

@@ -14,7 +14,7 @@ build-ApiFunction: ; $(call copy,api/*)
 
 # The * leaves out hidden files, such as .env.
 build-WorkerFunction:
-	"$(PYTHON)" -m pip install --quiet --disable-pip-version-check --no-compile --only-binary :all: \
+	"$(PYTHON)" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --no-compile --only-binary :all: \
 		--implementation cp --python-version 3.13 $(PLATFORMS:%=--platform %_$(LAMBDA_MACHINE)) \
 		--target "$(ARTIFACTS_DIR)" -r worker/requirements.txt
 	$(call copy,worker/*)
