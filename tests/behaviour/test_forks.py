@@ -4,7 +4,7 @@ import pytest
 
 from onceflow import Conflict, Fail, Interrupt, Invalid, NotFound, Rejected, Result
 from onceflow.testing import Crash
-from tests.behaviour.support import Effects, app_of, chain, finish, flow, loop, node, raises, task
+from tests.behaviour.support import Effects, app_of, chain, finish, flow, loop, node, raises, task, writes_record
 
 LOG = {"log": {"reducer": "append"}}
 
@@ -147,3 +147,40 @@ def test_a_fork_that_is_refused_leaves_its_id_free(deploy):
     with pytest.raises(Invalid, match="typo"):
         stack.client.fork("x", 1, id="y", writes={"typo": 1})
     assert finish(stack, id="y").status == "completed"
+
+
+def test_a_second_rerun_does_not_repeat_what_the_first_fires(deploy, effects):
+    failing = ["x", "first"]
+
+    def pay(job):
+        if job.exec_id in failing:
+            raise Fail("the bank is closed")
+        effects(job)
+
+    stack = deploy(flow(task("pay")), pay=pay)
+    client = stack.client
+    finish(stack)
+    client.wait(client.rerun("x", id="first"))
+    client.rerun("first", id="second")
+    with pytest.raises(Rejected, match="earlier fork second may still fire: pay"):
+        client.rerun("x")
+    stack.settle()
+    for source in ("x", "first"):
+        with pytest.raises(Rejected, match="earlier fork second has fired: pay"):
+            client.rerun(source)
+    assert effects == ["second/pay"]
+
+
+def test_of_two_reruns_made_at_once_no_more_than_one_goes_on(deploy, effects):
+    def second_overtakes(call, proceed):
+        if writes_record(call, "run:start") and call.params["Item"]["pk"]["S"] == "first":
+            with pytest.raises(Rejected, match="earlier fork first: pay"):
+                stack.client.rerun("x", id="second")
+        return proceed()
+
+    stack = deploy(flow(task("pay")), pay=lambda job: raises(Fail())(job) if job.exec_id == "x" else effects(job))
+    finish(stack)
+    with stack.intercept(second_overtakes):
+        stack.client.rerun("x", id="first")
+    stack.settle()
+    assert effects == ["first/pay"]

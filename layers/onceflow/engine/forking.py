@@ -1,16 +1,16 @@
 """Forks and reruns: a new execution from a point in another's log, unless that could repeat a side effect."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from onceflow.engine import events as ev
 from onceflow.engine.channels import writes_problem
 from onceflow.engine.commands import Fork
 from onceflow.engine.cursor import EXPRESSION_FAULTS, begin, fail_on_expression, proceed
-from onceflow.engine.evolve import clone, evolve, seal
+from onceflow.engine.evolve import evolve, seal
 from onceflow.engine.groups import open_member
+from onceflow.engine.repeats import Position, Source, refuse_repeats, replay, resting_on
 from onceflow.engine.state import EXECUTION, Origin, State, Work
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import open_work
@@ -19,32 +19,25 @@ from onceflow.flow.graph import reachable
 from onceflow.flow.model import END, Fanout, Flow, Map, Node, Subflow, Task
 from onceflow.values import copy
 
-Position = tuple[int, int]  # a decision's seq, and how many of its events come before the cut
 
-
-class Source(Struct, frozen=True, kw_only=True):
-    """What the engine may know about the execution that is forked."""
-
-    exec_id: str
-    flow: Flow
-    decisions: Callable[[], Iterable[ev.Decision]]
-    open_steps: Callable[[Work], list[str]]  # inner side effects of work that has not reported yet
-    has_effects: Callable[[str], bool]  # whether the child flow of this name, or one below it, has a side effect
-
-
-class _Cut(Struct, kw_only=True):
-    state: State
-    latest: State
-    fired: dict[str, str]  # the effects that the fork would do again, each with its node
+def root_of(state: State) -> str:
+    return state.origin.root if state.origin else state.exec_id
 
 
 def decide_fork(
-    flow: Flow, state: State, fork: Fork, source: Source, now: int, *, routed: Collection[str] = ()
+    flow: Flow,
+    state: State,
+    fork: Fork,
+    source: Source,
+    now: int,
+    *,
+    relatives: Iterable[Source | str] = (),
+    routed: Collection[str] = (),
 ) -> list[ev.Event]:
     """Like `decide`. `flow` is the version that the fork runs on, and `state` is empty."""
     node = _rerun_node(flow, source.flow, fork)
     position, keeps_group = _find_cut(source, fork, node)
-    cut = _replay(source, position, keeps_group)
+    cut = replay(source, position, keeps_group)
     past = cut.state
     if node:
         past.work, past.wait, past.ending = {}, None, None
@@ -56,13 +49,15 @@ def decide_fork(
         )
     reopened = [work for work in past.work.values() if work.wanted]
     if not fork.repeat_effects:
-        _refuse_repeats(source, cut, reachable(flow, [node.id] if node else _resting_on(past)))
+        refuse_repeats(source, cut, reachable(flow, [node.id] if node else resting_on(past)), relatives)
     inherited = _inherit(past, state.exec_id, flow, now)
     if fork.writes and (problem := writes_problem(inherited, fork.writes)):
         raise Invalid(problem)
 
     turn = Turn(flow, state, now, routed, None)
-    turn.emit(ev.Forked(origin=Origin(exec_id=source.exec_id, seq=position[0]), state=inherited))
+    turn.emit(
+        ev.Forked(origin=Origin(exec_id=source.exec_id, seq=position[0], root=root_of(cut.latest)), state=inherited)
+    )
     if fork.writes:
         turn.emit(ev.Wrote(writes=fork.writes))
     try:
@@ -116,100 +111,6 @@ def _left_some_undone(state: State, node: Node) -> bool:
     if isinstance(node, Fanout):
         return (group.join, group.items) == (node.next, list(node.branches))
     return isinstance(node, Map) and group.join is None
-
-
-def _replay(source: Source, position: Position, keeps_group: bool) -> _Cut:
-    state = State(exec_id=source.exec_id)
-    at_cut: State | None = None
-    fired: dict[str, str] = {}
-    unsuccessful: dict[str, str] = {}  # what members of the latest group fired without succeeding
-    for decision in source.decisions():
-        for offset, event in enumerate(decision.events):
-            if (decision.seq, offset) == position:
-                at_cut = clone(state)
-                fired.update(unsuccessful if keeps_group else {})
-            if isinstance(event, ev.GroupOpened):
-                unsuccessful.clear()
-            elif isinstance(event, ev.WorkFact):
-                _track(state, event, fired if at_cut else unsuccessful, settled_too=at_cut is not None)
-            evolve(state, event)
-        seal(state, decision)
-        if (decision.seq, -1) == position:
-            at_cut = clone(state)
-    if at_cut is None:
-        raise NotFound(f"{source.exec_id} has no decision {position[0]}: its latest is {state.seq}")
-    for work in state.work.values():
-        fired.update(dict.fromkeys(_step_labels(work, [*work.steps, *source.open_steps(work)]), work.node))
-    return _Cut(state=at_cut, latest=state, fired=fired)
-
-
-def _step_labels(work: Work, steps: Iterable[str]) -> list[str]:
-    return [f"{work.key}/{step}" for step in steps]
-
-
-def _track(state: State, event: ev.WorkFact, fired: dict[str, str], settled_too: bool) -> None:
-    work = state.work.get(event.generation)
-    if work is None:
-        if isinstance(event, ev.LateResult) and event.error is None:
-            fired[event.key] = event.key.partition("#")[0]
-        return
-    if work.undo:
-        return
-    labels: list[str] = []
-    if isinstance(event, ev.ChildEnded) and event.fired:
-        labels = [work.key]
-    elif isinstance(event, ev.Succeeded | ev.Failed | ev.Dropped):
-        labels = _step_labels(work, work.steps)
-        if isinstance(event, ev.Succeeded):
-            if not settled_too:
-                fired.pop(work.key, None)
-                return
-            labels += [work.key] if work.effect else []
-        elif work.phase == "child" and work.wanted and isinstance(event, ev.Dropped):
-            labels.append(work.key)  # an abandoned child goes on, unseen
-    fired.update(dict.fromkeys(labels, work.node))
-
-
-def _resting_on(state: State) -> list[str]:
-    if state.ending:
-        return []
-    nodes = [work.node for work in state.work.values() if work.wanted]
-    if state.group:
-        nodes.append(state.group.join or state.group.node)
-    if state.wait:
-        nodes.append(state.wait.node)
-    return nodes
-
-
-def _refuse_repeats(source: Source, cut: _Cut, ahead: set[str]) -> None:
-    latest = cut.latest
-    still_open = {work.node for work in latest.work.values() if not work.undo}
-    may_fire = [
-        node_id
-        for node_id in sorted(still_open | reachable(source.flow, _resting_on(latest)))
-        if node_id in ahead and _is_effectful(source, source.flow.by_id[node_id])
-    ]
-    rolling_back = latest.ending is not None and latest.ending.status != "completed"
-    problems = {
-        "could repeat side effects that the source has fired": [
-            key for key, node in cut.fired.items() if node in ahead
-        ],
-        "could repeat side effects that the source may still fire": may_fire,
-        "would build on effects that the source's rollback undoes": [u.key for u in cut.state.undo if rolling_back],
-    }
-    found = [f"{what}: {_some(names)}" for what, names in problems.items() if names]
-    if found:
-        raise Rejected(f"the fork {'; and '.join(found)}. Set repeat_effects to fork all the same")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
-
-
-def _is_effectful(source: Source, node: Node) -> bool:
-    if isinstance(node, Task | Map) and node.call:
-        return node.call.action.safety == "side_effect"
-    return isinstance(node, Subflow | Map) and node.child is not None and source.has_effects(node.child.flow)
 
 
 def _inherit(past: State, exec_id: str, flow: Flow, now: int) -> State:

@@ -28,6 +28,7 @@ class Parent(Value, frozen=True, kw_only=True):
 class Origin(Value, frozen=True, kw_only=True):
     exec_id: str
     seq: int
+    root: str  # the first execution of the family, which is no fork
 
 
 class Claim(Value, frozen=True, kw_only=True):

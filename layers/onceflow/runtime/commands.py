@@ -10,12 +10,13 @@ from onceflow.engine.effects import Alert, Effect, SendJob, owed, standing_alert
 from onceflow.errors import OnceflowError, Refused
 from onceflow.flow.model import Flow
 from onceflow.runtime.context import Runtime
-from onceflow.runtime.creating import draft_fork, draft_start
 from onceflow.runtime.draft import Draft
+from onceflow.runtime.forking import draft_fork
 from onceflow.runtime.handlers import HANDLERS
 from onceflow.runtime.parking import refuse
 from onceflow.runtime.perform import perform
 from onceflow.runtime.removal import PURGE_TIMER, purge
+from onceflow.runtime.starting import draft_start
 from onceflow.storage.log import Head, missing
 from onceflow.storage.notes import Answer
 from onceflow.wire import Address, write_command

@@ -76,7 +76,8 @@ def handle_by_engine(draft: Draft, command: cmd.Command, data: cmd.Data) -> bool
     return draft.decide(command)
 
 
-# `start` and `fork` have no draft to join: see `creating`. `redispatch` replays what is parked first: see `batches`.
+# `start` and `fork` have no draft to join: see `starting` and `forking`.
+# `redispatch` comes here once the module of its name has replayed what was parked.
 HANDLERS: dict[str, Callable[[Draft, cmd.Command, Any], bool]] = {
     "complete": handle_report,
     "fail": handle_report,

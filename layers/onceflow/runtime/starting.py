@@ -1,0 +1,52 @@
+"""The handler of `start`: it finds the flow, takes the id, and drafts the first decision."""
+
+from onceflow.engine.commands import ChildDone, Command, Start
+from onceflow.engine.effects import tell_parent
+from onceflow.engine.limits import MAX_CHILD_BREADTH, MAX_CHILD_DEPTH
+from onceflow.engine.state import Parent, State
+from onceflow.errors import Refused, Rejected
+from onceflow.flow.model import Flow
+from onceflow.runtime import runs
+from onceflow.runtime.context import Runtime
+from onceflow.runtime.draft import Draft
+from onceflow.storage.log import Head
+
+LATEST = "latest"
+
+
+def draft_start(runtime: Runtime, command: Command, start: Start, latest: dict[str, Flow]) -> Draft | Head:
+    """Returns the head if there is nothing to draft. `latest` lets the starts of one batch share a read."""
+    exec_id = command.exec_id
+    try:
+        _check_family(start.parent)
+        if start.version and start.version != LATEST:
+            flow = runtime.flows.get(start.flow, start.version)
+        else:
+            flow = latest.get(start.flow) or latest.setdefault(start.flow, runtime.flows.get(start.flow))
+        standing = runs.begin(runtime, exec_id, "execution", start.flow, start.input)
+    except Refused as refusal:
+        if start.parent is None:
+            raise
+        return _never_started(
+            runtime, command, start.parent, ChildDone(child_id=exec_id, status="failed", error=str(refusal))
+        )
+    if standing == "withdrawn" and start.parent:
+        return _never_started(runtime, command, start.parent, ChildDone(child_id=exec_id, status="cancelled"))
+    head = Head(State(exec_id=exec_id)) if standing == "new" else runtime.log.take(exec_id)
+    if head.state.seq or standing == "final":
+        return head
+    draft = Draft(runtime, head, flow)
+    draft.decide(command)
+    return draft
+
+
+def _check_family(parent: Parent | None) -> None:
+    if parent and parent.depth > MAX_CHILD_DEPTH:
+        raise Rejected(f"children may nest {MAX_CHILD_DEPTH} deep, and this one would be at depth {parent.depth}")
+    if parent and parent.breadth > MAX_CHILD_BREADTH:
+        raise Rejected(f"the maps above this child multiply to {parent.breadth:,} children, past {MAX_CHILD_BREADTH:,}")
+
+
+def _never_started(runtime: Runtime, command: Command, parent: Parent, done: ChildDone) -> Head:
+    runtime.messages.send_commands([tell_parent(parent, done, command.trace)])
+    return Head(State(exec_id=command.exec_id))
