@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from onceflow.clock import to_datetime
+from onceflow.engine.assignment import idempotency_key_of
 from onceflow.engine.commands import RECONCILER
 from onceflow.engine.events import Decision
 from onceflow.engine.state import EXECUTION, FOREVER, Group, Outcome, State, Status, Work, variables
@@ -55,6 +56,7 @@ class HaltReport(Struct, frozen=True, kw_only=True):
     traceback: str | None
     step: str | None
     may_be_running: bool
+    idempotency_key: str  # what the task was given, and so what to look for in the provider's records
     commands: dict[Outcome, str]  # the command line that ends it with each outcome
 
 
@@ -236,6 +238,7 @@ def _halt_report(state: State, work: Work, stack: str, now: int) -> HaltReport |
         traceback=halt.traceback,
         step=halt.step,
         may_be_running=halt.running_until is not None and now < halt.running_until,
+        idempotency_key=idempotency_key_of(state.exec_id, work),
         commands={
             outcome: shlex.join(["onceflow", "resolve", state.exec_id, work.key, outcome, *options, *extra])
             for outcome, extra in extras.items()

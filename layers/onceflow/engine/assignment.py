@@ -46,11 +46,22 @@ class Assignment(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def idempotency_key(self) -> str:
-        return fingerprint([self.owner or self.exec_id, self.key, self.visit])
+        return _idempotency_key(self.owner or self.exec_id, self.key, self.visit)
 
     @property
     def step_scope(self) -> str:
         return step_scope(self.visit, self.key)
+
+
+def _idempotency_key(exec_id: str, key: str, visit: int) -> str:
+    return fingerprint([exec_id, key, visit])
+
+
+def idempotency_key_of(exec_id: str, work: Work) -> str:
+    """The key that its task was given. Work in doubt stands for a past task, which may be a child's."""
+    if work.role == "doubt" and work.undo:
+        return _idempotency_key(work.undo.exec_id, work.key, work.undo.visit)
+    return _idempotency_key(exec_id, work.key, work.visit)
 
 
 def job_id(work: Work) -> str:
