@@ -4,7 +4,7 @@ import secrets
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -31,13 +31,13 @@ _WATCH_SECONDS = 0.3
 @contextmanager
 def _dashboard(client: "Client", port: int, browse: bool, **options: Any) -> Iterator["Listening"]:
     from onceflow.api import handle
+    from onceflow.dashboard.launching import open_in_browser
     from onceflow.dashboard.server import serve
 
-    with serve(lambda event: handle(client, event), port=port, **options) as server:
-        if browse:
-            import webbrowser
-
-            webbrowser.open(server.url)
+    with (
+        serve(lambda event: handle(client, event), port=port, **options) as server,
+        open_in_browser(server.url) if browse else nullcontext(),
+    ):
         yield server
 
 

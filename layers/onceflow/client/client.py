@@ -101,7 +101,7 @@ class Client(Sender):
             raise Invalid("only the outcome done takes an output, writes or next")
         if by == RECONCILER:
             raise Invalid(f"`by` cannot be {RECONCILER!r}, which marks the verdicts of reconcile functions")
-        resolution = {"by": by or _user(), "evidence": evidence, "step": step, "force": force}
+        resolution = {"by": by or os_user(), "evidence": evidence, "step": step, "force": force}
         data: dict[str, Any] = {"output": output, "writes": writes, "next": next}
         if outcome != "done":
             data = {"error": error or f"resolved as {outcome}", "retryable": outcome == "retry"}
@@ -187,7 +187,7 @@ class Client(Sender):
         return {name: flow.version for name, flow in found.items()}
 
 
-def _user() -> str:
+def os_user() -> str:
     try:
         return getpass.getuser()
     except (OSError, KeyError):  # a container's user may have no name

@@ -20,8 +20,5 @@ def outline(stored_flow: bytes) -> dict[str, Any]:
         }
         for node in flow.nodes
     ]
-    edges = [
-        {**edge._asdict(), "exceptional": edge.field in ("dynamic", "on_timeout", "on_failure")}
-        for edge in graph.edges(flow)
-    ]
+    edges = [{**edge._asdict(), "exceptional": edge.exceptional} for edge in graph.edges(flow)]
     return {"start": flow.start, "nodes": nodes, "edges": edges}

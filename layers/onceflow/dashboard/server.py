@@ -1,7 +1,6 @@
 """Serves the dashboard and the HTTP API on loopback."""
 
 import errno
-import getpass
 import logging
 import os
 import sys
@@ -15,6 +14,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import quote
 
+from onceflow.client.client import os_user
 from onceflow.dashboard import gateway, guards
 from onceflow.dashboard.outline import outline
 from onceflow.dashboard.replies import Problem, Reply, json_reply
@@ -48,7 +48,7 @@ def serve(
 
     With a `token`, all but the page's own files needs it in the header `X-Onceflow-Token`, and `.url` ends in it.
     """
-    site = _Site(api, title, extra_routes or {}, token, identity or _user(), _page_files())
+    site = _Site(api, title, extra_routes or {}, token, identity or os_user(), _page_files())
     try:
         server = _Server(port, site)
     except (OSError, OverflowError) as error:
@@ -64,13 +64,6 @@ def serve(
             yield Listening(f"http://127.0.0.1:{port}{fragment}", port)
         finally:
             server.shutdown()
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):  # a container's user may have no name
-        return "operator"
 
 
 def _page_files() -> dict[str, Path]:

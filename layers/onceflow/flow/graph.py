@@ -16,6 +16,10 @@ class Edge(NamedTuple):
     label: str  # empty for an ordinary `next`
     field: str  # the field of the source that names the target
 
+    @property
+    def exceptional(self) -> bool:
+        return self.field in ("dynamic", "on_timeout", "on_failure")
+
 
 def node_edges(node: Node) -> Iterator[Edge]:
     if isinstance(node, Choice):
@@ -122,7 +126,7 @@ def mermaid(flow: Flow) -> str:
         lines.append('finish(("end"))')
     lines.append(f"begin --> {ids[flow.start]}")
     for edge in drawn:
-        arrow = "-.->" if edge.field in ("dynamic", "on_timeout", "on_failure") else "-->"
+        arrow = "-.->" if edge.exceptional else "-->"
         label = f'|"{_as_text(edge.label)}"|' if edge.label else ""
         lines.append(f"{ids[edge.source]} {arrow}{label} {ids[edge.target]}")
     lines.append("classDef effect stroke:#c2410c,stroke-width:3px")

@@ -37,7 +37,10 @@ export async function startForm() {
 
 export function signalForm(id, awaited) {
   const name = textField("Signal name", { value: awaited, required: true });
-  const payload = jsonField("Payload", { hint: "If nothing waits for this signal yet, it is kept until something does." });
+  const payload = jsonField("Payload", {
+    required: true,
+    hint: "What the flow reads as signals.<name>. Type null for nothing.",
+  });
   const keys = new Map(); // the same signal, sent again after a lost answer, counts once
   openForm({
     title: `Signal ${id}`,
@@ -66,7 +69,8 @@ export function resumeForm(id, { node, key, generation, payload }) {
 
 export function cancelForm(id) {
   const reason = textField("Reason");
-  const effect = "This ends the execution and its children, and cannot be taken back. Side effects in flight finish first. Completed tasks that have a compensator are then undone, and other side effects stand.";
+  const effect =
+    "This ends the execution and its children, and cannot be taken back. Side effects in flight finish first. Completed tasks that have a compensator are then undone, and other side effects stand.";
   openForm({
     title: `Cancel ${id}`,
     content: [warning(effect), reason],
@@ -81,7 +85,9 @@ export function cancelForm(id) {
 function branchForm({ id, name, title, content, submit, fields }) {
   const writes = jsonField("Writes", { hint: "Optional: values by channel name, applied before anything runs." });
   const newId = newIdField(name);
-  const repeat = checkField("Go ahead all the same, and let these side effects fire again (repeat_effects)", { hidden: true });
+  const repeat = checkField("Go ahead all the same, and let these side effects fire again (repeat_effects)", {
+    hidden: true,
+  });
   const refusal = warning();
   const withdrawOffer = () => {
     refusal.hidden = repeat.element.hidden = true;
@@ -139,7 +145,13 @@ export function rerunForm(state, from) {
 export function redispatchForm(id) {
   openForm({
     title: `Redispatch ${id}`,
-    content: [h("p", {}, "This lifts a quarantine, and sends again whatever the execution waits for. No side effect fires twice. If the cause is not mended, the quarantine comes back.")],
+    content: [
+      h(
+        "p",
+        {},
+        "This lifts a quarantine, and sends again whatever the execution waits for. No side effect fires twice. If the cause is not mended, the quarantine comes back.",
+      ),
+    ],
     submit: "Redispatch",
     send: () => command(id, "redispatch"),
     done: "Redispatched.",
@@ -147,14 +159,24 @@ export function redispatchForm(id) {
 }
 
 function letterForm(letter, name, { effect, ...form }) {
-  const about = facts([["Message", code(letter.type ?? letter.queue)], letter.exec_id && ["For", letter.exec_id], ["Since", time(letter.at)]]);
+  const about = facts([
+    ["Message", code(letter.type ?? letter.queue)],
+    letter.exec_id && ["For", letter.exec_id],
+    ["Since", time(letter.at)],
+  ]);
   openForm({ ...form, content: [about, effect], send: () => post(path`/dead-letters/${letter.id}/${name}`) });
 }
 
 export const redriveForm = (letter) =>
   letterForm(letter, "redrive", {
     title: "Redrive this dead letter",
-    effect: h("p", {}, letter.parked ? "This redispatches its execution, which replays all its parked messages in order." : "It is sent again, as it is."),
+    effect: h(
+      "p",
+      {},
+      letter.parked
+        ? "This redispatches its execution, which replays all its parked messages in order."
+        : "It is sent again, as it is.",
+    ),
     submit: "Redrive",
     done: "Sent again.",
   });

@@ -42,6 +42,10 @@ async function request(url, { headers, ...options } = {}) {
 export const get = async (url, query = {}) => (await request(url + queryString(query))).body;
 
 export const post = (url, fields = {}, headers = {}) =>
-  request(url, { method: "POST", body: encodeBody(fields), headers: { ...headers, "Content-Type": "application/json" } });
+  request(url, {
+    method: "POST",
+    body: encodeBody(fields),
+    headers: { ...headers, "Content-Type": "application/json" },
+  });
 
 export const getExecution = (id, query) => get(path`/executions/${id}`, query);

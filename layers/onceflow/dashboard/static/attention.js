@@ -46,15 +46,23 @@ function listing(status, digest, signal) {
 
 const executionRow = (describe) => (item) => {
   const [what, action] = item.unreadable ? [muted(`Cannot be read: ${item.unreadable}`), null] : describe(item);
-  const attributes = Object.entries(item.attributes).map(([name, value]) => ` · ${name}=${typeof value === "string" ? value : JSON.stringify(value)}`);
-  return row([executionLink(item.exec_id), h("div", { class: "muted" }, item.flow, attributes)], what, time(item.since ?? item.updated_at), action);
+  const attributes = Object.entries(item.attributes).map(
+    ([name, value]) => ` · ${name}=${typeof value === "string" ? value : JSON.stringify(value)}`,
+  );
+  return row(
+    [executionLink(item.exec_id), h("div", { class: "muted" }, item.flow, attributes)],
+    what,
+    time(item.since ?? item.updated_at),
+    action,
+  );
 };
 
 const andMore = (others) => others > 0 && muted(` and ${count(others)} more`);
 
 const halted = (signal) => ({
   title: "Halted",
-  meaning: "Nobody knows whether a side effect fired, or it cannot be recorded or undone. Find out, then give a verdict.",
+  meaning:
+    "Nobody knows whether a side effect fired, or it cannot be recorded or undone. Find out, then give a verdict.",
   headings: ["Execution", "Task", "Since", ""],
   load: listing("halted", ({ halts }) => ({ halt: halts[0], since: halts[0].at, others: halts.length - 1 }), signal),
   draw: executionRow((item) => [
@@ -89,7 +97,12 @@ const waiting = (signal) => ({
           button("Answer…", () => resumeForm(exec_id, ask)),
         ]
       : [
-          [h("b", {}, ask.node), " waits for the signal ", code(ask.signal), ask.due && h("div", { class: "muted" }, "until ", time(ask.due))],
+          [
+            h("b", {}, ask.node),
+            " waits for the signal ",
+            code(ask.signal),
+            ask.due && h("div", { class: "muted" }, "until ", time(ask.due)),
+          ],
           button("Signal…", () => signalForm(exec_id, ask.signal)),
         ],
   ),
@@ -98,7 +111,10 @@ const waiting = (signal) => ({
 function letterBody({ id, body, truncated }) {
   const shown = h("div", {}, textBlock(truncated ? `${body}…` : body));
   if (truncated) {
-    get(path`/dead-letters/${id}`).then((whole) => replace(shown, textBlock(whole.body)), (error) => shown.append(muted(error.message)));
+    get(path`/dead-letters/${id}`).then(
+      (whole) => replace(shown, textBlock(whole.body)),
+      (error) => shown.append(muted(error.message)),
+    );
   }
   return shown;
 }
@@ -110,10 +126,22 @@ const deadLetters = () => ({
   load: (cursor) => get("/dead-letters", { limit: PAGE, cursor }),
   draw: (letter) =>
     row(
-      [letter.exec_id && executionLink(letter.exec_id), h("div", { class: "muted" }, [letter.type, letter.queue, letter.parked ? "parked" : "refused"].filter(Boolean).join(" · "))],
+      [
+        letter.exec_id && executionLink(letter.exec_id),
+        h(
+          "div",
+          { class: "muted" },
+          [letter.type, letter.queue, letter.parked ? "parked" : "refused"].filter(Boolean).join(" · "),
+        ),
+      ],
       [textView(letter.cause), disclosure(muted("Body"), () => letterBody(letter))],
       time(letter.at),
-      h("div", { class: "buttons" }, button("Redrive…", () => redriveForm(letter)), button("Discard…", () => discardForm(letter))),
+      h(
+        "div",
+        { class: "buttons" },
+        button("Redrive…", () => redriveForm(letter)),
+        button("Discard…", () => discardForm(letter)),
+      ),
     ),
 });
 
@@ -123,15 +151,19 @@ function section({ title, meaning, partial, headings, load, draw }, signal) {
   const list = h("div", { class: "scroll", hidden: true }, table(headings, body));
   const note = h("p", { class: "muted", hidden: true }, partial);
   const pages = pager(() => refresh());
-  const refresh = keepFresh(async () => {
-    const { items, cursor } = await load(pages.cursor());
-    sync(body, items, draw);
-    pages.update(cursor);
-    total.textContent = count(items.length) + (pages.element.hidden ? "" : "+");
-    total.classList.toggle("some", items.length > 0);
-    list.hidden = !items.length;
-    note.hidden = !(partial && cursor);
-  }, signal, 4000);
+  const refresh = keepFresh(
+    async () => {
+      const { items, cursor } = await load(pages.cursor());
+      sync(body, items, draw);
+      pages.update(cursor);
+      total.textContent = count(items.length) + (pages.element.hidden ? "" : "+");
+      total.classList.toggle("some", items.length > 0);
+      list.hidden = !items.length;
+      note.hidden = !(partial && cursor);
+    },
+    signal,
+    4000,
+  );
   const heading = h("header", {}, h("h2", {}, title), total, muted(meaning));
   return h("section", { class: "panel attention", "aria-label": title }, heading, list, note, pages.element);
 }

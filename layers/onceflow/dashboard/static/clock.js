@@ -7,8 +7,18 @@ import { keepFresh } from "./live.js";
 import { button, muted, time } from "./widgets.js";
 
 function skipForm() {
-  const by = textField("Skip ahead by", { value: "1h", required: true, hint: "Such as 30s, 1h30m or 3d. Timers that fall due on the way fire." });
-  openForm({ title: "Move the clock", content: [by], submit: "Skip", send: () => post("/dev/advance", { by: by.value() }), done: "The clock has moved." });
+  const by = textField("Skip ahead by", {
+    value: "1h",
+    required: true,
+    hint: "Such as 30s, 1h30m or 3d. Timers that fall due on the way fire.",
+  });
+  openForm({
+    title: "Move the clock",
+    content: [by],
+    submit: "Skip",
+    send: () => post("/dev/advance", { by: by.value() }),
+    done: "The clock has moved.",
+  });
 }
 
 export function clockControl() {

@@ -17,7 +17,9 @@ export function textField(label, { hint, ...attributes } = {}) {
 
 export function jsonField(label, { hint, ...attributes } = {}) {
   const control = h("textarea", { rows: 3, spellcheck: "false", "aria-label": label, ...attributes });
-  return labelled(`${label} (JSON)`, control, hint, () => (control.value.trim() ? new Typed(label, control.value) : undefined));
+  return labelled(`${label} (JSON)`, control, hint, () =>
+    control.value.trim() ? new Typed(label, control.value) : undefined,
+  );
 }
 
 export function selectField(label, options, chosen) {
@@ -39,7 +41,12 @@ export function openForm({ title, content, submit, danger = false, send, done })
   const problem = h("p", { class: "problem", role: "alert", hidden: true });
   const confirm = h("button", { class: danger ? "danger" : "primary" }, submit);
   const parts = content.map((part) => part?.element ?? part);
-  const buttons = h("div", { class: "buttons" }, button("Close", () => dialog.close()), confirm);
+  const buttons = h(
+    "div",
+    { class: "buttons" },
+    button("Close", () => dialog.close()),
+    confirm,
+  );
   const form = h("form", { onsubmit }, h("h2", {}, title), parts, problem, buttons);
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
 

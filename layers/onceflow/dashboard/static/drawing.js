@@ -6,10 +6,16 @@ import { Graph, layout } from "./vendor/dagre.esm.js";
 import { clip, count } from "./widgets.js";
 
 const [START, END] = ["$start", "$end"];
-const [WIDTH, HEIGHT, PROGRESS_HEIGHT, LABEL_CHARACTERS] = [176, 46, 24, 24];
+const [NARROWEST, HEIGHT, PROGRESS_HEIGHT] = [176, 46, 24];
+const [NAME_CHARACTERS, LABEL_CHARACTERS] = [32, 30];
 const BOLT = "M7 0 0 9h4.5L3 16l8-10H6.5L9 0z";
 
-export const boltIcon = () => svg("svg", { viewBox: "0 0 11 16", width: 9, height: 13, "aria-hidden": "true" }, svg("path", { class: "bolt", d: BOLT }));
+export const boltIcon = () =>
+  svg(
+    "svg",
+    { viewBox: "0 0 11 16", width: 9, height: 13, "aria-hidden": "true" },
+    svg("path", { class: "bolt", d: BOLT }),
+  );
 
 function laidOut(graph) {
   const plan = new Graph({ multigraph: true });
@@ -17,15 +23,41 @@ function laidOut(graph) {
   // Prefixed, because the library keeps nodes in plain objects, where an id such as `constructor` is taken.
   const add = (id, width, height, node) => plan.setNode(`n${id}`, { id, width, height, node });
   add(START, 12, 12);
-  for (const node of graph.nodes) add(node.id, WIDTH, HEIGHT + (node.type === "map" ? PROGRESS_HEIGHT : 0), node);
+  for (const node of graph.nodes) {
+    const width = Math.max(NARROWEST, 44 + 8.4 * Math.min(node.id.length, NAME_CHARACTERS));
+    add(node.id, width, HEIGHT + (node.type === "map" ? PROGRESS_HEIGHT : 0), node);
+  }
   if (graph.edges.some(({ target }) => target === END)) add(END, 16, 16);
-  [{ source: START, target: graph.start, label: "" }, ...graph.edges].forEach((edge, index) => {
+  // The library places siblings from right to left.
+  [{ source: START, target: graph.start, label: "" }, ...graph.edges].reverse().forEach((edge, index) => {
     const text = clip(edge.label, LABEL_CHARACTERS);
     const size = text ? { width: text.length * 6.6 + 8, height: 14, labelpos: "c" } : {};
-    plan.setEdge(`n${edge.source}`, `n${edge.target}`, { ...size, edge, text, weight: edge.exceptional ? 1 : 3 }, `e${index}`);
+    plan.setEdge(
+      `n${edge.source}`,
+      `n${edge.target}`,
+      { ...size, edge, text, weight: edge.exceptional ? 1 : 3 },
+      `e${index}`,
+    );
   });
   layout(plan);
-  return { ...plan.graph(), boxes: plan.nodes().map((id) => plan.node(id)), lines: plan.edges().map((id) => plan.edge(id)) };
+  for (const id of plan.edges().filter(({ v, w }) => v === w)) routeLoop(plan.edge(id), plan.node(id.v));
+  return {
+    ...plan.graph(),
+    boxes: plan.nodes().map((id) => plan.node(id)),
+    lines: plan.edges().map((id) => plan.edge(id)),
+  };
+}
+
+/** The library leaves room for an edge from a node to itself, but routes it as a spike. */
+function routeLoop(line, { x, y, width }) {
+  const side = x + width / 2;
+  const far = Math.max(line.x ?? 0, side + 24);
+  line.points = [
+    { x: side, y: y - 12 },
+    { x: far, y: y - 22 },
+    { x: far, y: y + 22 },
+    { x: side, y: y + 12 },
+  ];
 }
 
 /** Straight at both ends, and rounded at each bend. */
@@ -45,16 +77,23 @@ const drawEdge = ({ edge, text, points, x, y }) =>
     text && svg("text", { x, y: y + 4 }, text, svg("title", {}, edge.label)),
   );
 
-function progressBar({ total, succeeded, failed, open }) {
-  const full = WIDTH - 24;
+function progressBar({ total, succeeded, failed, open }, full) {
   let x = 12;
-  const parts = [[succeeded, "completed"], [failed, "failed"], [open, "running"]].map(([items, tone]) => {
+  const parts = [
+    [succeeded, "completed"],
+    [failed, "failed"],
+    [open, "running"],
+  ].map(([items, tone]) => {
     const width = total ? (full * items) / total : 0;
     x += width;
     return svg("rect", { class: `part ${tone}`, x: x - width, y: HEIGHT - 3, width, height: 5 });
   });
   const text = `${count(succeeded)} of ${count(total)}${failed ? `, ${count(failed)} failed` : " done"}`;
-  return [svg("rect", { class: "track", x: 12, y: HEIGHT - 3, width: full, height: 5 }), parts, svg("text", { class: "detail", x: 12, y: HEIGHT + 16 }, text)];
+  return [
+    svg("rect", { class: "track", x: 12, y: HEIGHT - 3, width: full, height: 5 }),
+    parts,
+    svg("text", { class: "detail", x: 12, y: HEIGHT + 16 }, text),
+  ];
 }
 
 function paintNode(element, { node, width, height }, { name, progress }, visits) {
@@ -67,18 +106,22 @@ function paintNode(element, { node, width, height }, { name, progress }, visits)
     element,
     svg("title", {}, `${described}\n${node.summary}`),
     svg("rect", { class: "box", width, height, rx: ["task", "map", "subflow"].includes(node.type) ? 6 : 18 }),
-    svg("text", { class: "name", x: 12, y: 19 }, clip(node.id, node.side_effect ? 17 : 19)),
-    svg("text", { class: "detail", x: 12, y: 36 }, clip(node.summary, 24 - status.length)),
+    svg("text", { class: "name", x: 12, y: 19 }, clip(node.id, NAME_CHARACTERS)),
+    svg("text", { class: "detail", x: 12, y: 36 }, clip(node.summary, Math.floor(width / 7.3) - status.length)),
     svg("text", { class: "status", x: width - 11, y: 36 }, status),
     node.side_effect && svg("path", { class: "bolt", d: BOLT, transform: `translate(${width - 22} 6)` }),
-    node.type === "map" && progress && progressBar(progress),
+    node.type === "map" && progress && progressBar(progress, width - 24),
   );
 }
 
 export function drawFlow(graph, onSelect) {
   const { width, height, boxes, lines } = laidOut(graph);
   const edges = lines.map((line) => ({ ...line.edge, element: drawEdge(line) }));
-  const ends = boxes.filter(({ node }) => !node).map(({ id, x, y, width: size }) => svg("circle", { class: id === END ? "end" : "start", cx: x, cy: y, r: size / 2 - 1 }));
+  const ends = boxes
+    .filter(({ node }) => !node)
+    .map(({ id, x, y, width: size }) =>
+      svg("circle", { class: id === END ? "end" : "start", cx: x, cy: y, r: size / 2 - 1 }),
+    );
   const nodes = new Map();
   for (const box of boxes.filter(({ node }) => node)) {
     const element = svg("g", {
@@ -90,8 +133,19 @@ export function drawFlow(graph, onSelect) {
     });
     nodes.set(box.id, { box, element });
   }
-  const arrow = svg("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" }, svg("path", { d: "M0 0 8 4 0 8z" }));
-  const element = svg("svg", { viewBox: `0 0 ${width} ${height}` }, arrow, edges.map((edge) => edge.element), ends, [...nodes.values()].map((node) => node.element));
+  const arrow = svg(
+    "marker",
+    { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
+    svg("path", { d: "M0 0 8 4 0 8z" }),
+  );
+  const element = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}` },
+    arrow,
+    edges.map((edge) => edge.element),
+    ends,
+    [...nodes.values()].map((node) => node.element),
+  );
 
   function paint(states, visitsOf, selected) {
     for (const [id, node] of nodes) {

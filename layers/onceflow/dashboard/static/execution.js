@@ -19,13 +19,22 @@ function aboutLine(state) {
     state.forked_from && ["forked from ", executionLink(state.forked_from)],
     state.archived && "archived",
   ];
-  return h("p", { class: "about" }, parts.filter(Boolean).map((part) => h("span", {}, part)));
+  return h(
+    "p",
+    { class: "about" },
+    parts.filter(Boolean).map((part) => h("span", {}, part)),
+  );
 }
 
 /** The slider that picks a decision. Its last notch is the present. */
 function scrubber(id) {
   const go = (seq) => (location.hash = executionHref(id, seq < Number(slider.max) ? seq : null));
-  const slider = h("input", { type: "range", min: 1, "aria-label": "Decision", onchange: () => go(slider.valueAsNumber) });
+  const slider = h("input", {
+    type: "range",
+    min: 1,
+    "aria-label": "Decision",
+    onchange: () => go(slider.valueAsNumber),
+  });
   const label = h("span");
   const back = button("‹", () => go(slider.valueAsNumber - 1), { "aria-label": "Previous decision" });
   const forward = button("›", () => go(slider.valueAsNumber + 1), { "aria-label": "Next decision" });
@@ -35,7 +44,9 @@ function scrubber(id) {
     element,
     show(seq, latest, past) {
       if (!slider.matches(":active")) Object.assign(slider, { max: latest, value: seq });
-      label.textContent = past ? `As it was after decision ${count(seq)} of ${count(latest)}` : `Now, at decision ${count(latest)}`;
+      label.textContent = past
+        ? `As it was after decision ${count(seq)} of ${count(latest)}`
+        : `Now, at decision ${count(latest)}`;
       back.disabled = seq <= 1;
       forward.disabled = toPresent.hidden = !past;
       element.classList.toggle("past", past);
@@ -63,32 +74,41 @@ export function executionPage(id, signal) {
   const graph = graphPanel((node) => rerunForm(present, node));
   const values = statePanel();
   const timeline = timelinePanel(id, () => refresh());
-  const columns = h("div", { class: "columns", hidden: true }, graph.element, h("div", { class: "stack" }, values.element, timeline.element));
+  const columns = h(
+    "div",
+    { class: "columns", hidden: true },
+    graph.element,
+    h("div", { class: "stack" }, values.element, timeline.element),
+  );
 
-  const refresh = keepFresh(async () => {
-    const seq = wantedSeq;
-    present = await getExecution(id);
-    if (seq === null) shown = present;
-    else if (shown?.seq !== seq || shown.status === "quarantined") shown = await getExecution(id, { seq });
-    const past = seq !== null && seq < present.seq;
-    if (!past) shown = present;
+  const refresh = keepFresh(
+    async () => {
+      const seq = wantedSeq;
+      present = await getExecution(id);
+      if (seq === null) shown = present;
+      else if (shown?.seq !== seq || shown.status === "quarantined") shown = await getExecution(id, { seq });
+      const past = seq !== null && seq < present.seq;
+      if (!past) shown = present;
 
-    sync(status, [present.status], badge);
-    sync(buttons, offered(present), (label) => button(label, actions[label]));
-    sync(about, [present], aboutLine, (state) => `${state.version} ${state.finished_at} ${state.archived}`);
-    position.show(shown.seq, present.seq, past);
-    cards.show(shown, past);
-    columns.hidden = !present.seq; // a quarantined execution may have no readable log
-    if (present.seq) {
-      values.show(shown);
-      await Promise.all([graph.show(shown), timeline.show(present.seq, past ? seq : null)]);
-    }
-    return present.finished_at ? 30_000 : { running: 1000 }[present.status];
-  }, signal, 2000);
+      sync(status, [present.status], badge);
+      sync(buttons, offered(present), (label) => button(label, actions[label]));
+      sync(about, [present], aboutLine, (state) => `${state.version} ${state.finished_at} ${state.archived}`);
+      position.show(shown.seq, present.seq, past);
+      cards.show(shown, past);
+      columns.hidden = !present.seq; // a quarantined execution may have no readable log
+      if (present.seq) {
+        values.show(shown);
+        await Promise.all([graph.show(shown), timeline.show(present.seq, past ? seq : null)]);
+      }
+      return present.finished_at ? 30_000 : { running: 1000 }[present.status];
+    },
+    signal,
+    2000,
+  );
 
   const title = h("div", { class: "title" }, h("h1", { class: "id" }, id), status, buttons);
   return {
-    element: h("div", { class: "stack" }, h("div", {}, title, about), cards.element, position.element, columns),
+    element: h("div", { class: "stack" }, h("div", {}, title, about), position.element, cards.element, columns),
     goTo(query) {
       wantedSeq = query.has("seq") ? Number(query.get("seq")) : null;
       if (present) refresh();

@@ -11,10 +11,16 @@ import { STATUS_MARKS, badge, button, executionLink, muted, pager, row, table, t
 const PAGE = 50;
 
 function filterForm(filters) {
-  const field = (label, name, attributes) => textField(label, { name, value: filters.get(name), ...attributes }).element;
-  const statuses = Object.keys(STATUS_MARKS).map((value) => h("option", { selected: value === filters.get("status") }, value));
+  const field = (label, name, attributes) =>
+    textField(label, { name, value: filters.get(name), ...attributes }).element;
+  const statuses = Object.keys(STATUS_MARKS).map((value) =>
+    h("option", { selected: value === filters.get("status") }, value),
+  );
   const flows = h("datalist", { id: "flows" });
-  get("/flows").then(({ items }) => flows.append(...items.map(({ name }) => h("option", { value: name }))), () => {});
+  get("/flows").then(
+    ({ items }) => flows.append(...items.map(({ name }) => h("option", { value: name }))),
+    () => {},
+  );
   const attributes = [...filters.getAll("attribute"), ""].map((value) =>
     field("Attribute", "attribute", { value, placeholder: "name=value", pattern: ".+=.*", title: "name=value" }),
   );
@@ -25,7 +31,12 @@ function filterForm(filters) {
     location.hash = `#/executions${queryString(Object.fromEntries([...data.keys()].map((name) => [name, data.getAll(name)])))}`;
   }
 
-  const status = h("select", { name: "status", "aria-label": "Status", onchange: apply }, h("option", { value: "" }, "any"), statuses);
+  const status = h(
+    "select",
+    { name: "status", "aria-label": "Status", onchange: apply },
+    h("option", { value: "" }, "any"),
+    statuses,
+  );
   const form = h(
     "form",
     { class: "filters", onsubmit: apply },
@@ -56,27 +67,40 @@ export function executionsPage(filters, signal) {
   const body = h("tbody");
   const empty = h("p", { class: "empty" }, "Loading…");
   const pages = pager(() => refresh());
-  const refresh = keepFresh(async () => {
-    const { items, cursor } = await get("/executions", {
-      status: filters.get("status"),
-      flow: filters.get("flow"),
-      attribute: filters.getAll("attribute"),
-      since: instant("since"),
-      until: instant("until"),
-      limit: PAGE,
-      cursor: pages.cursor(),
-    });
-    sync(body, items, executionRow);
-    pages.update(cursor);
-    empty.hidden = items.length > 0;
-    empty.textContent = cursor ? "No match so far, but older executions remain." : filters.size ? "No execution matches." : "No execution has been started yet.";
-  }, signal, 4000);
+  const refresh = keepFresh(
+    async () => {
+      const { items, cursor } = await get("/executions", {
+        status: filters.get("status"),
+        flow: filters.get("flow"),
+        attribute: filters.getAll("attribute"),
+        since: instant("since"),
+        until: instant("until"),
+        limit: PAGE,
+        cursor: pages.cursor(),
+      });
+      sync(body, items, executionRow);
+      pages.update(cursor);
+      empty.hidden = items.length > 0;
+      empty.textContent = cursor
+        ? "No match so far, but older executions remain."
+        : filters.size
+          ? "No execution matches."
+          : "No execution has been started yet.";
+    },
+    signal,
+    4000,
+  );
 
   const list = table(["Execution", "Flow", "Status", "Attributes", "Started", "Status since"], body);
   const element = h(
     "div",
     { class: "stack" },
-    h("div", { class: "title" }, h("h1", {}, "Executions"), h("div", { class: "buttons" }, button("Start…", startForm))),
+    h(
+      "div",
+      { class: "title" },
+      h("h1", {}, "Executions"),
+      h("div", { class: "buttons" }, button("Start…", startForm)),
+    ),
     filterForm(filters),
     h("section", { class: "panel" }, h("div", { class: "scroll" }, list), empty, pages.element),
   );

@@ -9,7 +9,7 @@ import { valueView } from "./values.js";
 import { button, count, facts, muted } from "./widgets.js";
 
 const NODES_DRAWN_UNASKED = 300; // the layout holds up the page, and a halt must not wait for it
-const LEGIBLE_SCALE = 0.7;
+const LEGIBLE_SCALE = 0.85;
 
 export function graphPanel(onRerun) {
   let graph, drawing, state, selected, followed;
@@ -19,7 +19,10 @@ export function graphPanel(onRerun) {
 
   function zoom(to) {
     if (!drawing) return;
-    const middle = { x: (canvas.scrollLeft + canvas.clientWidth / 2) / scale, y: (canvas.scrollTop + canvas.clientHeight / 2) / scale };
+    const middle = {
+      x: (canvas.scrollLeft + canvas.clientWidth / 2) / scale,
+      y: (canvas.scrollTop + canvas.clientHeight / 2) / scale,
+    };
     scale = Math.min(Math.max(to, 0.05), 2);
     drawing.element.setAttribute("width", drawing.width * scale);
     drawing.element.setAttribute("height", drawing.height * scale);
@@ -28,7 +31,8 @@ export function graphPanel(onRerun) {
 
   const centre = ({ x, y }) => canvas.scrollTo(x * scale - canvas.clientWidth / 2, y * scale - canvas.clientHeight / 2);
   const fitWidth = () => Math.min(1, (canvas.clientWidth - 2) / drawing.width);
-  const fit = () => drawing && zoom(Math.min(fitWidth(), (parseFloat(getComputedStyle(canvas).maxHeight) - 2) / drawing.height));
+  const fit = () =>
+    drawing && zoom(Math.min(fitWidth(), (parseFloat(getComputedStyle(canvas).maxHeight) - 2) / drawing.height));
 
   function draw() {
     drawing = drawFlow(graph, (id) => {
@@ -47,7 +51,10 @@ export function graphPanel(onRerun) {
       { class: "node-details" },
       h("header", {}, h("h3", {}, node.id), muted(`${node.summary} · ${name}`), rerun),
       facts([
-        progress && ["Progress", `${count(progress.succeeded)} done, ${count(progress.failed)} failed and ${count(progress.open)} open, of ${count(progress.total)}`],
+        progress && [
+          "Progress",
+          `${count(progress.succeeded)} done, ${count(progress.failed)} failed and ${count(progress.open)} open, of ${count(progress.total)}`,
+        ],
         result !== undefined && ["Result", valueView(result, "node result")],
         error && ["Error", valueView(error, "node error")],
         ["Definition", valueView(node.definition, "node definition")],
@@ -59,7 +66,16 @@ export function graphPanel(onRerun) {
     const states = nodeStates(graph, state);
     drawing.paint(states, (id) => own(state.visits, id), selected);
     const chosen = graph.nodes.filter(({ id }) => id === selected);
-    sync(details, chosen.map((node) => ({ node, ...states.get(node.id), result: own(state.results, node.id), error: own(state.errors, node.id) })), nodeDetails);
+    sync(
+      details,
+      chosen.map((node) => ({
+        node,
+        ...states.get(node.id),
+        result: own(state.results, node.id),
+        error: own(state.errors, node.id),
+      })),
+      nodeDetails,
+    );
 
     // Brings the most pressing node into view when that changes, and otherwise leaves the scrolling to the operator.
     const order = Object.keys(NODE_STATES);

@@ -15,17 +15,23 @@ let site;
 let current;
 
 function pageFor(route, query) {
-  if (route === "/executions") return { key: location.hash, name: "Executions", open: (signal) => executionsPage(query, signal) };
+  if (route === "/executions")
+    return { key: location.hash, name: "Executions", open: (signal) => executionsPage(query, signal) };
   if (!route.startsWith("/executions/")) return { key: "/", name: "Needs attention", open: attentionPage };
   const id = decodeURIComponent(route.slice("/executions/".length));
   return { key: route, name: id, open: (signal) => executionPage(id, signal) };
 }
 
 async function introduce() {
-  if (!JSON.rawJSON) throw new Error("This browser would round large numbers. Use Chrome 117, Firefox 135, Safari 18.4 or a later one.");
+  if (!JSON.rawJSON)
+    throw new Error("This browser would round large numbers. Use Chrome 117, Firefox 135, Safari 18.4 or a later one.");
   site = await get("/ui/site");
   byId("site").textContent = site.title;
-  byId("site").title = `Verdicts are given as ${site.identity}`;
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  replace(
+    document.querySelector("footer"),
+    `Times are in ${timeZone}. Your verdicts are recorded as ${site.identity}.`,
+  );
   if (site.has_clock) replace(byId("clock"), clockControl());
 }
 
@@ -48,7 +54,11 @@ async function navigate() {
   byId("to-executions").ariaCurrent = key === "/" ? null : "page";
 }
 
-const go = () => navigate().then(() => reportTrouble(go, null), (error) => reportTrouble(go, error));
+const go = () =>
+  navigate().then(
+    () => reportTrouble(go, null),
+    (error) => reportTrouble(go, error),
+  );
 
 byId("jump").addEventListener("submit", (event) => {
   event.preventDefault();

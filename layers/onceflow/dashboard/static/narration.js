@@ -10,11 +10,16 @@ const undoes = (key) => key.startsWith("undo:");
 // Each gives the subject, what happened to it, a tone, and a function that draws the detail.
 const LINES = {
   started: ({ flow, input }) => [flow, "started", "", () => given(input)],
-  forked: ({ origin }) => ["", "forked", "", () => ["from ", executionLink(origin.exec_id), ` after decision ${origin.seq}`]],
+  forked: ({ origin }) => [
+    "",
+    "forked",
+    "",
+    () => ["from ", executionLink(origin.exec_id), ` after decision ${origin.seq}`],
+  ],
   chose: ({ node, to }) => [node, "chose", "", () => code(to)],
   wrote: ({ writes }) => ["", "wrote", "quiet", () => given(writes)],
   used: ({ usage }) => ["", "used", "quiet", () => given(usage)],
-  opened: ({ work }) => work.child_id && [work.key, "started the child", "running", () => executionLink(work.child_id)],
+  opened: ({ work }) => work.child_id && [work.key, "started a child", "running", () => executionLink(work.child_id)],
   launched: ({ key, attempt = 1 }) => [key, attempt > 1 ? `began attempt ${attempt}` : "began", "quiet"],
   lost: ({ key }) => [key, "lost its worker", "waiting"],
   stepped: ({ key, steps }) => [key, "took side-effect steps", "", () => given(steps)],
@@ -29,7 +34,12 @@ const LINES = {
   halted: ({ key, halt }) => [key, "halted", "halted", () => cause(halt)],
   reconciler_asked: ({ key }) => [key, "the reconciler is asked", "quiet"],
   undecided: ({ key, note }) => [key, "the reconciler cannot tell", "waiting", () => textView(note)],
-  resolved: ({ verdict }) => [verdict.key, `resolved as ${verdict.outcome}`, "running", () => [`by ${verdict.by} `, given(verdict.evidence)]],
+  resolved: ({ verdict }) => [
+    verdict.key,
+    `resolved as ${verdict.outcome}`,
+    "running",
+    () => [`by ${verdict.by} `, given(verdict.evidence)],
+  ],
   late_result: ({ key, contradicts, output, error }) => [
     key,
     contradicts ? "a late result contradicts the verdict" : "late result",
@@ -38,20 +48,49 @@ const LINES = {
   ],
   interrupted: ({ key, payload }) => [key, "asks", "waiting", () => given(payload)],
   resumed: ({ key, value }) => [key, "was answered", "running", () => given(value)],
-  group_opened: ({ node, items, join }) => [node, `fans out to ${count(items.length)} ${join ? "branches" : "items"}`, ""],
-  group_settled: ({ node, failure }) => (failure ? [node, "failed", "failed", () => cause(failure)] : [node, "settled", "completed"]),
-  waiting: ({ node, signal }) => (signal ? [node, "waits for the signal", "waiting", () => code(signal)] : [node, "sleeps", "waiting"]),
+  group_opened: ({ node, items, join }) => [
+    node,
+    `fans out to ${count(items.length)} ${join ? "branches" : "items"}`,
+    "",
+  ],
+  group_settled: ({ node, failure }) =>
+    failure ? [node, "settled, with a failure", "failed", () => cause(failure)] : [node, "settled", "completed"],
+  waiting: ({ node, signal }) =>
+    signal ? [node, "waits for the signal", "waiting", () => code(signal)] : [node, "sleeps", "waiting"],
   signalled: ({ name, payload }) => ["", "signal", "running", () => [code(name), " ", given(payload)]],
-  woke: ({ node, signal, failure }) => (failure ? [node, "timed out", "waiting"] : [node, signal ? "took the signal" : "woke", "completed"]),
-  timer_set: ({ timer }) => ["wake", "retry"].includes(timer.purpose) && ["", `${timer.purpose} at`, "quiet", () => time(timer.due)],
-  closing: ({ ending }) => ending.status !== "completed" && ["", `will end as ${ending.status}`, ending.status, () => cause(ending)],
+  woke: ({ node, signal, failure }) =>
+    failure ? [node, "timed out", "waiting"] : [node, signal ? "took the signal" : "woke", "completed"],
+  timer_set: ({ timer }) =>
+    ["wake", "retry"].includes(timer.purpose) && ["", `${timer.purpose} at`, "quiet", () => time(timer.due)],
+  closing: ({ ending }) =>
+    ending.status !== "completed" && [
+      "",
+      `the execution will end as ${ending.status}`,
+      ending.status,
+      () => cause(ending),
+    ],
   finished: () => ["", "finished", ""],
   redispatched: () => ["", "redispatched", "running"],
   removed: ({ how }) => ["", `${how}d`, "quiet"],
 };
 
-export const narrate = (events) =>
-  events
-    .map((event) => LINES[event.type]?.(event))
-    .filter(Boolean)
-    .map(([subject, happened, tone, detail]) => ({ subject, happened, tone, detail }));
+function* linesOf(events) {
+  for (const event of events) {
+    const [subject, happened, tone, detail] = LINES[event.type]?.(event) || [];
+    if (happened) yield { subject, happened, tone, detail };
+  }
+}
+
+const ROUTINE = ["began", "done", "started a child"];
+
+/** What several items of a map did as expected becomes one line, with `parts`, so that the exceptions stand out. */
+export function narrate(events) {
+  const mapOf = ({ subject, happened }) => ROUTINE.includes(happened) && /^(.+)#\d+$/.exec(subject)?.[1];
+  const alike = Map.groupBy(linesOf(events), (line) => (mapOf(line) ? `${mapOf(line)} ${line.happened}` : line));
+  return [...alike.values()].map((parts) => {
+    const [{ happened, tone }] = parts;
+    return parts.length > 1
+      ? { subject: mapOf(parts[0]), happened: `${count(parts.length)} items ${happened}`, tone, parts }
+      : parts[0];
+  });
+}

@@ -18,7 +18,15 @@ export const NODE_STATES = {
   "not reached": { mark: "", tone: "unreached" },
 };
 
-const WHILE_AWAITED = { verdict: "halted", answer: "waiting", signal: "waiting", task: "running", child: "running", retry: "retrying", timer: "sleeping" };
+const WHILE_AWAITED = {
+  verdict: "halted",
+  answer: "waiting",
+  signal: "waiting",
+  task: "running",
+  child: "running",
+  retry: "retrying",
+  timer: "sleeping",
+};
 
 const nodeOfKey = (key) => key.split("#")[0];
 
@@ -30,15 +38,21 @@ export function nodeStates(graph, state) {
   const cutShort = ["failed", "cancelled"].includes(state.ending ?? state.status);
   const reached = (id) => Object.hasOwn(state.visits, id) || Object.hasOwn(state.results, id) || open.has(id);
 
-  function nameOf({ id, type }) {
+  function nameOf({ id, type, definition }) {
     const names = new Set(
-      open.get(id)?.map(({ type: awaited, key }) => (awaited === "task" && key.startsWith("undo:") ? "undoing" : WHILE_AWAITED[awaited])),
+      open
+        .get(id)
+        ?.map(({ type: awaited, key }) =>
+          awaited === "task" && key.startsWith("undo:") ? "undoing" : WHILE_AWAITED[awaited],
+        ),
     );
     if (state.group?.node === id && !names.size) return "running";
     if (names.size) return Object.keys(NODE_STATES).find((name) => names.has(name));
     const error = own(state.errors, id);
     if (state.failed_node === id) return "failed";
-    if (error) return error.reason === "await_timeout" ? "timed out" : "failed";
+    // A map reports its first failed item even if it tolerates that many.
+    const tolerated = type === "map" && (own(state.failed_items, id)?.length ?? 0) <= (definition.max_failures ?? 0);
+    if (error && !tolerated) return error.reason === "await_timeout" ? "timed out" : "failed";
     if (undone.has(id)) return "undone";
     if (!reached(id)) return "not reached";
     if (["task", "subflow", "await"].includes(type)) return Object.hasOwn(state.results, id) ? "done" : "stopped";

@@ -31,7 +31,9 @@ async function requireSameHalts(id, halts, key) {
   const now = key === first.key ? state.halts.filter((halt) => halt.key === key) : haltsOfMap(state, first);
   const identify = (list) => JSON.stringify(list.map((halt) => [halt.generation, halt.attempt, halt.reason]));
   if (identify(now) !== identify(halts)) {
-    throw new Error(`Nothing was sent: the halt of ${key} has ended or changed since this form opened. Close it and look again.`);
+    throw new Error(
+      `Nothing was sent: the halt of ${key} has ended or changed since this form opened. Close it and look again.`,
+    );
   }
 }
 
@@ -41,10 +43,16 @@ export function resolveForm(id, halts) {
   const many = halts.length > 1;
   const key = many ? first.node : first.key;
 
-  const output = jsonField("Output", { hint: `What the ${first.step ? "step" : "task"} would have returned. Later nodes read it. Empty is null.` });
+  const output = jsonField("Output", {
+    hint: `What the ${first.step ? "step" : "task"} would have returned, which what follows may read. Type null for nothing.`,
+  });
   const writes = jsonField("Writes", { rows: 1, hint: "Optional: what it would have written, by channel name." });
+  const next = textField("Next node", { hint: "Only for a task with dynamic: the node that it would have chosen." });
   const error = textField("Error", { hint: "Optional: what the flow is told." });
-  const evidence = textField("Evidence", { required: true, hint: "How do you know? It is stored with the verdict, under your name." });
+  const evidence = textField("Evidence", {
+    required: true,
+    hint: "How do you know? It is stored with the verdict, under your name.",
+  });
   const force = checkField("Its worker may still be running, but I have made sure that it has stopped (force)", {
     hidden: !halts.some((halt) => halt.may_be_running),
   });
@@ -61,14 +69,20 @@ export function resolveForm(id, halts) {
     { onchange: showWhatApplies },
     h("legend", {}, "What happened?"),
     OUTCOMES.map(([value, label, meaning]) =>
-      h("label", { class: "choice" }, h("input", { type: "radio", name: "outcome", value, required: true }), h("span", {}, h("b", {}, label), " ", code(value), muted(meaning))),
+      h(
+        "label",
+        { class: "choice" },
+        h("input", { type: "radio", name: "outcome", value, required: true }),
+        h("span", {}, h("b", {}, label), " ", code(value), muted(meaning)),
+      ),
     ),
   );
   const outcome = () => choices.querySelector(":checked")?.value;
 
   function showWhatApplies() {
     output.element.hidden = outcome() !== "done";
-    writes.element.hidden = outcome() !== "done" || Boolean(first.step);
+    output.control.required = outcome() === "done";
+    writes.element.hidden = next.element.hidden = outcome() !== "done" || Boolean(first.step);
     error.element.hidden = failedWarning.hidden = outcome() !== "failed";
     retryWarning.hidden = outcome() !== "retry";
   }
@@ -84,6 +98,7 @@ export function resolveForm(id, halts) {
       failedWarning,
       output,
       writes,
+      next,
       error,
       evidence,
       force,
@@ -97,6 +112,7 @@ export function resolveForm(id, halts) {
         outcome: outcome(),
         output: output.value(),
         writes: writes.value(),
+        next: next.value(),
         error: error.value(),
         evidence: evidence.value(),
         force: force.value(),

@@ -31,9 +31,15 @@ export function statePanel() {
         expanded.add(name);
         show(current);
       };
-      return fact(name, hidden ? button(`Show ${count(hidden)} more`, expand, { class: "link" }) : valueView(value, name));
+      return fact(
+        name,
+        hidden ? button(`Show ${count(hidden)} more`, expand, { class: "link" }) : valueView(value, name),
+      );
     });
   }
 
-  return { element: h("section", { class: "panel", "aria-label": "State" }, h("header", {}, h("h2", {}, "State")), list), show };
+  return {
+    element: h("section", { class: "panel", "aria-label": "State" }, h("header", {}, h("h2", {}, "State")), list),
+    show,
+  };
 }

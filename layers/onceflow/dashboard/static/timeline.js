@@ -7,10 +7,14 @@ import { disclosure, textBlock } from "./values.js";
 import { button, count, executionHref, muted, plural, time } from "./widgets.js";
 
 const PAGE = 25;
-const LINES_AT_FIRST = 6;
+const LINES_AT_FIRST = 10;
 
-const line = ({ subject, happened, tone, detail }) =>
-  h("div", { class: "line" }, subject && h("b", {}, subject), h("span", { class: `tone ${tone}` }, happened), detail && h("div", {}, detail()));
+function line({ subject, happened, tone, detail, parts }) {
+  const words = [subject && h("b", {}, subject), h("span", { class: `tone ${tone}` }, happened)];
+  return parts
+    ? disclosure(words, () => parts.map(line))
+    : h("div", { class: "line" }, words, detail && h("div", {}, detail()));
+}
 
 function decisionRow(id, { seq, time: at, events }) {
   const lines = narrate(events);
@@ -20,7 +24,12 @@ function decisionRow(id, { seq, time: at, events }) {
     "li",
     { "data-seq": seq },
     h("a", { href: executionHref(id, seq), title: "Show the state after this decision" }, `#${seq}`),
-    h("div", {}, lines.slice(0, LINES_AT_FIRST).map(line), rest.length > 0 && disclosure(muted(`${count(rest.length)} more`), () => rest.map(line))),
+    h(
+      "div",
+      {},
+      lines.slice(0, LINES_AT_FIRST).map(line),
+      rest.length > 0 && disclosure(muted(`${count(rest.length)} more`), () => rest.map(line)),
+    ),
     h("div", { class: "when" }, time(at)),
     disclosure(muted(plural(events.length, "event")), raw),
   );
@@ -35,9 +44,15 @@ export function timelinePanel(id, refresh) {
     pinned = seq < latest ? Math.max(seq, Math.min(PAGE, latest)) : null;
     refresh();
   };
-  const newer = [button("Latest", () => turnTo(latest)), button("‹ Newer", () => turnTo(newest + PAGE))];
-  const older = [button("Older ›", () => turnTo(newest - PAGE)), button("First", () => turnTo(1))];
-  const jump = h("input", { type: "number", min: 1, required: true, placeholder: "Go to #", "aria-label": "Go to decision" });
+  const newer = [button("Latest", () => turnTo(latest)), button("Newer", () => turnTo(newest + PAGE))];
+  const older = [button("Older", () => turnTo(newest - PAGE)), button("First", () => turnTo(1))];
+  const jump = h("input", {
+    type: "number",
+    min: 1,
+    required: true,
+    placeholder: "Go to #",
+    "aria-label": "Go to decision",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     location.hash = executionHref(id, jump.valueAsNumber);
@@ -50,7 +65,7 @@ export function timelinePanel(id, refresh) {
     const wanted = Array.from({ length: last - first + 1 }, (_, index) => last - index);
     const missing = wanted.filter((seq) => !held.has(seq));
     // A page of large decisions may come in parts.
-    for (let after = missing.at(-1) - 1; after < missing[0]; ) {
+    for (let after = missing.at(-1) - 1; after < missing[0];) {
       const { items } = await get(path`/executions/${id}/history`, { after, limit: missing[0] - after });
       for (const decision of items) held.set(decision.seq, decision);
       after = items.at(-1)?.seq ?? Infinity;
@@ -68,7 +83,12 @@ export function timelinePanel(id, refresh) {
     const first = Math.max(1, last - PAGE + 1);
     await load(first, last);
     newest = last;
-    sync(list, held.values(), (decision) => decisionRow(id, decision), ({ seq }) => seq);
+    sync(
+      list,
+      held.values(),
+      (decision) => decisionRow(id, decision),
+      ({ seq }) => seq,
+    );
     for (const item of list.children) item.classList.toggle("selected", Number(item.dataset.seq) === selected);
     pages.hidden = latest <= PAGE;
     range.textContent = pages.hidden ? "newest first" : `${count(last)} to ${count(first)} of ${count(latest)}`;

@@ -39,7 +39,13 @@ export function textBlock(text, filename = "value.txt") {
   const rest = text.length - OPEN_CHARACTERS;
   return [
     h("pre", {}, text.slice(0, OPEN_CHARACTERS)),
-    rest > 0 && h("p", {}, muted(`${count(rest)} more characters `), button("Download all", () => download(text, filename))),
+    rest > 0 &&
+      h(
+        "p",
+        {},
+        muted(`${count(rest)} more characters `),
+        button("Download all", () => download(text, filename)),
+      ),
   ];
 }
 

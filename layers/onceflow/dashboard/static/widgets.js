@@ -17,12 +17,12 @@ export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 export const muted = (...children) => h("span", { class: "muted" }, children);
 export const code = (text) => h("code", {}, text);
 
-export const badge = (status) =>
-  h("span", { class: `badge ${status}`, "data-mark": STATUS_MARKS[status] }, status);
+export const badge = (status) => h("span", { class: `badge ${status}`, "data-mark": STATUS_MARKS[status] }, status);
 
 export const executionHref = (id, seq) => path`#/executions/${id}` + queryString({ seq });
 export const executionLink = (id) => h("a", { class: "id", href: executionHref(id) }, id);
@@ -37,14 +37,36 @@ export function time(moment) {
 }
 
 export const facts = (pairs) =>
-  h("dl", { class: "facts" }, pairs.filter(Boolean).map(([name, value]) => fact(name, value)));
+  h(
+    "dl",
+    { class: "facts" },
+    pairs.filter(Boolean).map(([name, value]) => fact(name, value)),
+  );
 
 export const fact = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
 
 export const table = (headings, body) =>
-  h("table", {}, h("thead", {}, h("tr", {}, headings.map((text) => h("th", {}, text)))), body);
+  h(
+    "table",
+    {},
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        headings.map((text) => h("th", {}, text)),
+      ),
+    ),
+    body,
+  );
 
-export const row = (...cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));
+export const row = (...cells) =>
+  h(
+    "tr",
+    {},
+    cells.map((cell) => h("td", {}, cell)),
+  );
 
 /** The API's cursors lead only to older items, so the way back is remembered here. */
 export function pager(onTurn) {
@@ -55,8 +77,14 @@ export function pager(onTurn) {
     toNewer.disabled = toOlder.disabled = true;
     onTurn();
   };
-  const toNewer = button("‹ Newer", turn(() => trail.pop()));
-  const toOlder = button("Older ›", turn(() => trail.push(older)));
+  const toNewer = button(
+    "Newer",
+    turn(() => trail.pop()),
+  );
+  const toOlder = button(
+    "Older",
+    turn(() => trail.push(older)),
+  );
   const element = h("div", { class: "pager", hidden: true }, toNewer, toOlder);
   return {
     element,
