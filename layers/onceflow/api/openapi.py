@@ -5,20 +5,16 @@ from collections import defaultdict
 from functools import cache
 from typing import Any, get_args
 
-import msgspec
-
 from onceflow.api import problems, reads, writes
 from onceflow.api.forms import Problem, Queued
 from onceflow.api.request import Request, parameter_types
 from onceflow.api.routing import Route, Routes
-from onceflow.engine.commands import DATA_TYPES, Name
-from onceflow.wire import FORMAT, Envelope
-
-Schema = dict[str, Any]
+from onceflow.api.schemas import Schema, Schemas, has_required_fields
+from onceflow.engine.commands import Name
+from onceflow.wire import FORMAT
 
 ROUTES = Routes([*reads.routes, *writes.routes])
 
-_COMPONENT = "#/components/schemas/{name}"
 _COMMAND_HEADERS = {
     "Idempotency-Key": (Name, "The command's id. Without an `id` in the body, it also names a new execution."),
     "traceparent": (str, "A W3C trace context, which reaches the jobs that follow."),
@@ -31,22 +27,9 @@ def get_openapi(request: Request) -> dict[str, Any]:
     return document()
 
 
-class _Schemas:
-    """Gathers the types that operations name."""
-
-    def __init__(self) -> None:
-        self.components: dict[str, Schema] = {}
-
-    def of(self, kind: Any) -> Schema:
-        (schema,), components = msgspec.json.schema_components([kind], ref_template=_COMPONENT)
-        for name, component in components.items():
-            assert self.components.setdefault(name, component) == component, f"two types are named {name}"
-        return schema
-
-
 @cache
 def document() -> Schema:
-    schemas = _Schemas()
+    schemas = Schemas("#/components/schemas/{name}")
     paths: dict[str, Schema] = defaultdict(dict)
     for route in ROUTES:
         paths[route.path][route.method.lower()] = _operation(route, schemas)
@@ -73,7 +56,7 @@ def document() -> Schema:
     }
 
 
-def _problem_responses(schemas: _Schemas) -> Schema:
+def _problem_responses(schemas: Schemas) -> Schema:
     codes: dict[str, list[str]] = defaultdict(list)
     for code, status in problems.STATUSES.items():
         codes[str(status.value)].append(f"`{code}`")
@@ -81,7 +64,7 @@ def _problem_responses(schemas: _Schemas) -> Schema:
     return {status: {"description": " or ".join(named), "content": content} for status, named in codes.items()}
 
 
-def _operation(route: Route, schemas: _Schemas) -> Schema:
+def _operation(route: Route, schemas: Schemas) -> Schema:
     answers = get_args(writes.Answer) if route.hints["return"] == writes.Answer else [route.hints["return"]]
     responses: Schema = {
         "202" if answer is Queued else "200": {
@@ -104,7 +87,7 @@ def _operation(route: Route, schemas: _Schemas) -> Schema:
     return operation | ({"requestBody": _body(route, schemas)} if route.method == "POST" else {})
 
 
-def _parameters(route: Route, schemas: _Schemas) -> list[Schema]:
+def _parameters(route: Route, schemas: Schemas) -> list[Schema]:
     found: list[Schema] = [
         {"name": name, "in": "path", "required": True, "schema": schemas.of(Name)}
         for name in re.findall(r"\{(\w+)\}", route.path)
@@ -120,23 +103,12 @@ def _parameters(route: Route, schemas: _Schemas) -> list[Schema]:
     return found
 
 
-def _body(route: Route, schemas: _Schemas) -> Schema:
+def _body(route: Route, schemas: Schemas) -> Schema:
     if route.function is writes.register_flow:
         flow = {"schema": {"type": "object", "required": ["name", "nodes"]}}
         return {"required": True, "content": {"application/json": flow, "application/yaml": flow}}
     if route.function is writes.send_command:
-        return {"required": True, "content": {"application/json": {"schema": _command(schemas)}}}
+        return {"required": True, "content": {"application/json": {"schema": schemas.command()}}}
     kind = route.hints["body"]
-    required = any(field.required for field in msgspec.structs.fields(kind))
+    required = has_required_fields(kind)
     return {"required": required, "content": {"application/json": {"schema": schemas.of(kind)}}}
-
-
-def _command(schemas: _Schemas) -> Schema:
-    by_type = [
-        {
-            "title": name,
-            "properties": {"type": {"const": name}, "data": {"anyOf": [schemas.of(data), {"type": "null"}]}},
-        }
-        for name, data in DATA_TYPES.items()
-    ]
-    return {"allOf": [schemas.of(Envelope), {"oneOf": by_type}]}
