@@ -102,12 +102,14 @@ def test_a_task_that_keeps_killing_its_worker_is_quarantined(deploy):
     assert stack.client.wait("x").status == "completed"
 
 
-@pytest.mark.parametrize("function", ["worker", "timers"])
+@pytest.mark.parametrize("function", ["commands", "worker", "timers"])
 def test_a_message_that_our_code_never_finishes_is_parked_too(deploy, function):
     effects = Effects()
     stack = deploy(chain(node("nap", "sleep", duration="5s"), task("a")), a=effects)
     with killing(stack, lambda call: call.function == function):
-        state = finish(stack, input="i" * 200_000, wait="1d")
+        stack.client.start("f", "i" * 200_000, id="x", reply=False)
+        stack.advance("1d")
+    state = stack.client.get("x")
     assert state.status == "quarantined" and f"the {function} function" in state.error
     stack.client.redispatch("x")
     assert (stack.client.wait("x").status, effects.keys) == ("completed", ["a"])

@@ -81,11 +81,12 @@ def test_backoff(policy, delays):
     assert [backoff_ms(policy, attempt) for attempt in (1, 2, 3, 999)] == delays
 
 
-def test_kept_signals_have_a_limit_that_never_blocks_the_awaited_one():
+@pytest.mark.parametrize(("count", "size", "limit"), [(MAX_KEPT_SIGNALS, 1, "10,000 signals"), (4, 16 << 20, "64 MB")])
+def test_kept_signals_have_a_limit_that_never_blocks_the_awaited_one(count, size, limit):
     execution = Execution(flow(node("w", "await", signal="go")))
-    for _ in range(MAX_KEPT_SIGNALS):
-        execution.send(cmd.Signal(name="other"))
-    with pytest.raises(Rejected, match="10,000 signals"):
+    for _ in range(count):
+        execution.send(cmd.Signal(name="other", payload="x" * size))
+    with pytest.raises(Rejected, match=limit):
         execution.send(cmd.Signal(name="other"))
     execution.send(cmd.Signal(name="go"))
     assert execution.state.status == "completed"

@@ -12,7 +12,7 @@ from onceflow.aws.settings import Settings
 from onceflow.client import views
 from onceflow.client.views import FINAL_STATUSES, Execution, HistoryEntry, Page, Summary
 from onceflow.client.waiting import Backoff, Timeout, Waiter, timeout_ms
-from onceflow.clock import Clock, from_datetime, wall_clock
+from onceflow.clock import MINUTE, Clock, from_datetime, wall_clock
 from onceflow.engine.evolve import fold
 from onceflow.engine.state import State
 from onceflow.errors import ConfigError, Invalid, NotFound, Pending, UnreadableRecord
@@ -106,11 +106,12 @@ class Reader:
     def watch(self, exec_id: str, timeout: Timeout = "365d") -> Iterator[Execution]:
         """Yields the state each time it has changed, and ends when the execution does."""
         last = None
+        start_overdue_at = self._resources.clock() + MINUTE
         for _ in self._waiter.for_progress(timeout_ms(timeout)):
             try:
                 current = self.get(exec_id)
             except NotFound:
-                if last or self._resources.log.tombstone(exec_id):
+                if last or self._resources.clock() >= start_overdue_at or self._resources.log.tombstone(exec_id):
                     raise
                 continue  # its start may still be in the queue
             if last is None or (current.seq, current.status, current.waiting_for) != last:

@@ -8,7 +8,7 @@ from onceflow.engine import events as ev
 from onceflow.engine.channels import writes_problem
 from onceflow.engine.cursor import EXPRESSION_FAULTS, fail_on_expression, proceed, take_signal
 from onceflow.engine.ending import close
-from onceflow.engine.limits import MAX_ATTRIBUTE_CHARS, MAX_KEPT_SIGNALS
+from onceflow.engine.limits import MAX_ATTRIBUTE_CHARS, MAX_KEPT_BYTES, MAX_KEPT_SIGNALS
 from onceflow.engine.reports import on_child_done, on_complete, on_fail, on_interrupt
 from onceflow.engine.state import EXECUTION, Ending, State, Work
 from onceflow.engine.timers import on_timer
@@ -88,6 +88,8 @@ def _on_signal(turn: Turn, signal: cmd.Signal) -> None:
     awaiting = state.wait if state.wait and state.wait.signal == signal.name else None
     if not awaiting and sum(map(len, state.kept.values())) >= MAX_KEPT_SIGNALS:
         raise Rejected(f"{state.exec_id} already keeps {MAX_KEPT_SIGNALS:,} signals that no await has taken")
+    if not awaiting and state.kept_bytes >= MAX_KEPT_BYTES:
+        raise Rejected(f"{state.exec_id} already keeps {MAX_KEPT_BYTES >> 20} MB of signals that no await has taken")
     turn.emit(ev.Signalled(name=signal.name, payload=signal.payload))
     if awaiting:
         node = turn.flow.by_id[awaiting.node]

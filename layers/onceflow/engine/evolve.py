@@ -296,6 +296,7 @@ def _waiting(state: State, event: ev.Waiting) -> None:
 @_folds
 def _signalled(state: State, event: ev.Signalled) -> None:
     state.kept.setdefault(event.name, []).append(event.payload)
+    state.kept_bytes += len(msgspec.json.encode(event.payload))
 
 
 @_folds
@@ -305,6 +306,7 @@ def _woke(state: State, event: ev.Woke) -> None:
         _note_error(state, event.node, event.failure)
     elif event.signal:
         payload = state.signals[event.signal] = state.kept[event.signal].pop(0)
+        state.kept_bytes -= len(msgspec.json.encode(payload))
         _settle(state, event.node, payload)
         if not state.kept[event.signal]:
             del state.kept[event.signal]

@@ -141,6 +141,7 @@ def _inherit(past: State, exec_id: str, flow: Flow, now: int) -> State:
         generation=past.generation,
         group=replace(past.group, seq=1, open=0) if past.group and not past.ending else None,
         kept=past.kept,
+        kept_bytes=past.kept_bytes,
     )
 
 

@@ -5,6 +5,7 @@ from onceflow.clock import DAY, MINUTE
 MAX_MAP_ITEMS = 100_000
 MAX_OPEN_ITEMS = 1_000  # a cancel withdraws each open item with a write, and must fit one invocation
 MAX_KEPT_SIGNALS = 10_000
+MAX_KEPT_BYTES = 64 << 20
 MAX_CHILD_DEPTH = 16
 MAX_CHILD_BREADTH = 1_000_000  # the product of the widths of the maps and fanouts above a child
 MAX_ENTRIES_PER_DECISION = 2_000  # a loop with no task in it takes a breath, so that a cancel can land

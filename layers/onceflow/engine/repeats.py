@@ -1,4 +1,4 @@
-"""Which side effects a fork could repeat, found by reading the logs of its source and of the other forks of its family."""
+"""Which side effects a fork could repeat, found in the logs of its source and of its family's other forks."""
 
 from collections.abc import Callable, Iterable
 

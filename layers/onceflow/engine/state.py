@@ -185,6 +185,7 @@ class State(Struct, kw_only=True, omit_defaults=True):
     group: Group | None = None
     wait: Wait | None = None
     kept: dict[str, list[Any]] = {}
+    kept_bytes: int = 0
     timers: dict[int, Timer] = {}  # by owner: each has at most one
     timer_count: int = 0
     dropped_schedules: list[str] = []

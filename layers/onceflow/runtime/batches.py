@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onceflow.aws.sqs import Incoming, batch_response, incoming
-from onceflow.errors import Invalid, Rejected, UnreadableRecord
+from onceflow.errors import Invalid, OnceflowError, Rejected, UnreadableRecord
 from onceflow.runtime.commands import Contended, Delivery, Desk
 from onceflow.runtime.context import LambdaContext, Runtime
 from onceflow.runtime.parking import park, refuse
@@ -15,11 +15,17 @@ from onceflow.storage.messages import trace_of
 from onceflow.wire import Address, address_of, read_command
 
 MAX_RECEIVES = 8  # about two minutes of trying; the queue's own limit is higher, for when this code never runs
+# One that kills the function is parked here too, in order. By way of the dead-letter queue it could be overtaken.
+_MAX_UNFINISHED_RECEIVES = 10
 _MAX_REDISPATCH_RECEIVES = 3  # an operator is waiting for the answer
 _SUSPECT_AFTER_RECEIVES = 2
 _DECIDED_ALONE = ("start", "fork", "redispatch", "archive")
 
 Addressed = tuple[Incoming, Address]
+
+
+class Unfinished(OnceflowError):
+    pass
 
 
 def handle_commands(runtime: Runtime, event: Mapping[str, Any], context: LambdaContext) -> dict[str, Any]:
@@ -75,6 +81,8 @@ class _Batch:
         """None once the messages are dealt with; else the seconds after which they should return."""
         message, address = share[0]
         try:
+            if message.receive_count > _MAX_UNFINISHED_RECEIVES:
+                raise Unfinished(f"the commands function never finished it in {_MAX_UNFINISHED_RECEIVES} deliveries")
             self._decide(share)
         except Exception as error:
             self._runtime.telemetry.failure("a command failed", error, exec_id=address.exec_id, type=address.type)

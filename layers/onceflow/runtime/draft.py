@@ -1,5 +1,8 @@
 """One decision in the making. The command handlers and the worker share this."""
 
+from contextlib import suppress
+
+from onceflow.aws.sqs import AWS_ERRORS
 from onceflow.engine import events as ev
 from onceflow.engine.assignment import job_id
 from onceflow.engine.commands import ChildDone, Command, Complete, Data, Fail
@@ -105,5 +108,6 @@ class Draft:
             return False
         self.effects = effects(self.flow, self.state, self.events, self._status_before)
         for cache_key, result in self._to_cache:
-            self.runtime.notes.put_result(cache_key, result)
+            with suppress(*AWS_ERRORS):  # the cache only saves work
+                self.runtime.notes.put_result(cache_key, result)
         return True

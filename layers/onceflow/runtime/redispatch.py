@@ -1,7 +1,5 @@
 """The handler of `redispatch`: replay what is parked, in order, then send again whatever is awaited."""
 
-from msgspec.structs import replace
-
 from onceflow.aws.sqs import Outgoing
 from onceflow.errors import Invalid
 from onceflow.runtime.commands import Delivery, Desk
@@ -21,13 +19,13 @@ def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> 
     exec_id = command.exec_id
     desk = Desk(runtime, replaying=True)
     resend = context.aws_request_id
-    runtime.letters.lift_quarantine(exec_id)
     try:
+        runtime.letters.lift_quarantine(exec_id)
         for letter in runtime.letters.parked(exec_id):
             if context.get_remaining_time_in_millis() < TIME_RESERVE_MS:
                 runtime.letters.quarantine(exec_id, "a redispatch is still replaying its parked messages")
                 return runtime.messages.send_commands([command], resend)
-            _replay(runtime, desk, letter, resend)
+            _replay(runtime, desk, letter)
             runtime.letters.discard(letter)
         return desk.decide_together([delivery], resend)
     except Exception as error:
@@ -35,12 +33,10 @@ def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> 
         raise
 
 
-def _replay(runtime: Runtime, desk: Desk, letter: Letter, resend: str) -> None:
+def _replay(runtime: Runtime, desk: Desk, letter: Letter) -> None:
     if letter.queue == "jobs":
-        message = replace(read_job(letter.body), check_after=0)
-        # Only a job that was made for a worker elsewhere has a key, and the context which that worker needs.
-        routed = message.idempotency_key and runtime.settings.routed_queues.get(message.job.kind)
-        return runtime.messages.send_jobs(routed or runtime.settings.job_queue_url, [message], None, resend)
+        read_job(letter.body)  # one of a later format stays parked; any other is among what the state is owed
+        return None
     if letter.queue == "timers":
         return runtime.sqs.send(runtime.settings.timer_queue_url, [Outgoing(letter.body)])
     try:
