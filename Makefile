@@ -34,7 +34,7 @@ deploy: build
 	$(SAM) deploy --stack-name $(STACK) --resolve-s3 --capabilities CAPABILITY_IAM --no-fail-on-empty-changeset $(ARGS)
 
 smoke: $(READY)
-	$(BIN)/onceflow smoke --stack $(STACK)
+	$(BIN)/onceflow smoke --stack $(STACK) $(ARGS)
 
 bench: $(BENCH)/.ready
 	$(BENCH)/bin/python -m tests.bench $(ARGS)

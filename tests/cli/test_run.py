@@ -82,3 +82,9 @@ def test_importing_the_app_already_happens_on_the_local_stack(cli, tmp_path):
 
 def test_an_unknown_flow_gets_the_likely_fix(cli):
     assert "did you mean 'order'" in cli("run", "ordr", "--app", ORDER_APP, code=3).err
+
+
+def test_a_maps_results_come_in_while_its_other_items_still_wait(cli):
+    shown = cli("run", "survey", "--app", SHOP_APP, "--input", "[1, 2, 3, 4]", code=5).out
+    decisions = {line.split()[0] for line in shown.splitlines() if " asks " in line}
+    assert len(decisions) == 4

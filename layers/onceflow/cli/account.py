@@ -10,7 +10,7 @@ from onceflow.client.views import Awaited, Execution, HaltReport
 
 _LONGEST_VALUE = 400
 _MOST_LISTED = 20
-_IF = {"done": "it took effect", "retry": "it did not; run it again", "failed": "it did not; fail it"}
+_WHEN = {"done": "If it took effect:", "retry": "If it did not, run it again:", "failed": "Or fail it:"}
 
 Field = tuple[str, str | Text]
 
@@ -120,10 +120,12 @@ def _words_that_answer(exec_id: str, awaited: Awaited) -> list[str]:
 def _halt(halt: HaltReport, with_commands: bool, with_traceback: bool) -> Iterator[Field]:
     step = f", in its step {halt.step}" if halt.step else ""
     yield "halted", f"{halt.key}, attempt {halt.attempt}{step}: {halt.error}"
+    if halt.idempotency_key:
+        yield "", f"Its idempotency key is {halt.idempotency_key}"
     if halt.may_be_running:
         yield "", "Its worker may still be running."
     if halt.traceback and with_traceback:
         yield "traceback", halt.traceback
     for outcome, command in halt.commands.items() if with_commands else ():
-        yield "", f"If {_IF[outcome]}:"
+        yield "", _WHEN[outcome]
         yield "", Text(f"  {harmless(command)}", "cyan")

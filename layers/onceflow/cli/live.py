@@ -1,5 +1,6 @@
 """The view of `run` and `watch`: the timeline as it grows and, on a terminal, what is under way below it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,7 +25,8 @@ _BAR_WIDTH = 30
 def live_view(client: Client, console: Console) -> Iterator[Callable[[Execution], None]]:
     """Gives a function to call with each state of one execution."""
     narrator, told = Narrator(), 0
-    live = Live(console=console, transient=True)
+    shared = sys.stderr.isatty()  # what is printed to the same terminal has to go above the bars
+    live = Live(console=console, transient=True, redirect_stdout=shared, redirect_stderr=shared)
 
     def show(state: Execution) -> None:
         nonlocal told

@@ -29,7 +29,7 @@ class Play:
         """Returns when the execution has ended, or nothing but a person could move it on."""
         stack = self._stack
         while True:
-            stack.settle()
+            self._settle()
             family = self.family()
             if family[0].status in FINAL_STATUSES:
                 return
@@ -39,6 +39,14 @@ class Play:
             if due is None or self._only_hopeless_halts(family):
                 return
             stack.clock.move_to(due)
+
+    def _settle(self) -> None:
+        """Takes the queues in turn, a batch each, so that a map's results come in as its items finish."""
+        poller = self._stack.poller
+        while sources := poller.deliverable():
+            for source in sources:
+                if batch := poller.take(source):
+                    poller.run(batch)
 
     def family(self) -> list[Execution]:
         """The execution, and the descendants that it is waiting for."""
@@ -78,6 +86,8 @@ class Play:
 
     def remarks(self, family: list[Execution]) -> Iterator[str]:
         """Why the play stopped short and what would help, and what it was given in vain."""
+        if any(state.status == "quarantined" for state in family):
+            yield "Stopped: it is quarantined. This stack is gone now, so mend the cause and run it again."
         advice = (_advice(each) for state in family for each in state.waiting_for)
         yield from list(dict.fromkeys(filter(None, advice)))[:10]
         for option, left in (("--signal", self._signals), ("--answer", self._answers)):

@@ -1,6 +1,7 @@
 """Which stack a command goes to, and a client for it. Where that is in doubt, the command is refused."""
 
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ from typer import Option
 
 from onceflow.cli import devlink
 from onceflow.cli.devlink import LOCAL_PREFIX, DevLink
+from onceflow.cli.output import note
 from onceflow.errors import Invalid
 
 if TYPE_CHECKING:
@@ -45,7 +47,10 @@ class Target:
         if name is None or name.startswith(LOCAL_PREFIX):
             if self.profile or self.region:
                 raise Invalid("--profile and --region are for a deployed stack; name it with --stack NAME")
-            return devlink.find(name)
+            link = devlink.find(name)
+            if name is None and sys.stderr.isatty():
+                note(f"(on `onceflow dev`, {link.name})")
+            return link
         if self.stack is None and (links := devlink.running()):
             raise Invalid(
                 f"ONCEFLOW_STACK is {name}, but `onceflow dev` is running too; "
