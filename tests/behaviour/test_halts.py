@@ -72,6 +72,15 @@ def test_a_repeated_retry_with_its_attempt_does_not_end_the_next_halt(order, eff
     assert (effects.keys, stack.client.get("x").halts[0].attempt) == (["charge", "charge"], 2)
 
 
+def test_a_repeated_verdict_with_its_generation_does_not_end_the_halt_of_the_next_visit(deploy, effects):
+    stack = deploy(flow(task("a", next="a")), a=effects.then(raises(TimeoutError())))
+    (halt,) = finish(stack).halts
+    for _ in range(2):
+        stack.client.resolve("x", "a", "done", generation=halt.generation, attempt=halt.attempt)
+        stack.settle()
+    assert (len(effects), len(stack.client.get("x").verdicts)) == (2, 1)
+
+
 def test_a_mistaken_resolve_changes_nothing(order):
     stack = order()
     with pytest.raises(NotFound, match="halted: charge"):

@@ -82,7 +82,7 @@ def test_another_exception_halts_a_side_effect_and_shows_the_traceback(deploy, e
     state = finish(stack, wait="30d")
     assert (state.status, state.reason, effects.keys) == ("halted", "outcome_unknown", ["a"])
     assert "raise error" in state.halts[0].traceback
-    assert "onceflow resolve x a done --attempt 1" in state.error
+    assert "onceflow resolve x a done --generation 1 --attempt 1" in state.error
     assert stack.metrics["Halts"] == 1
 
 

@@ -80,6 +80,7 @@ class Verdict(Data, frozen=True, kw_only=True):
     step: str | None = None
     writes: dict[str, Any] | None = None
     next: str | None = None
+    generation: Positive | None = None
     attempt: Positive | None = None
     evidence: Any = None
     force: bool = False

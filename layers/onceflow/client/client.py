@@ -14,7 +14,7 @@ from onceflow.aws.settings import Settings
 from onceflow.aws.sqs import Outgoing
 from onceflow.client.sending import Delivery, Options, Sender, new_id
 from onceflow.engine.commands import RECONCILER
-from onceflow.engine.state import Outcome, State
+from onceflow.engine.state import Outcome, State, Verdict, Work
 from onceflow.errors import ConfigError, Conflict, Invalid, NotFound, Rejected
 from onceflow.values import parse
 from onceflow.wire import read_command
@@ -85,6 +85,7 @@ class Client(Sender):
         step: str | None = None,
         writes: Mapping[str, Any] | None = None,
         next: str | None = None,
+        generation: int | None = None,
         attempt: int | None = None,
         by: str | None = None,
         evidence: Any = None,
@@ -93,7 +94,8 @@ class Client(Sender):
     ) -> int | None:
         """Ends the halt of a task, of its `step`, or of all halted items if `key` names a map.
 
-        `attempt` keeps a repeated call from ending a later halt. `force` vouches that the holder has stopped.
+        The halt's `generation` and `attempt` keep a repeated call from ending a later halt. `force` vouches that
+        the holder has stopped.
         """
         if outcome not in ("done", "retry", "failed"):
             raise Invalid(f"the outcome must be done, retry or failed, not {outcome!r}")
@@ -106,7 +108,7 @@ class Client(Sender):
         if outcome != "done":
             data = {"error": error or f"resolved as {outcome}", "retryable": outcome == "retry"}
         type = "complete" if outcome == "done" else "fail"
-        refs = _refs_to_resolve(self._take(exec_id).state, key, attempt, step)
+        refs = _refs_to_resolve(self._take(exec_id).state, key, step, generation, attempt)
         return self._deliver(
             [self._command(type, exec_id, {**ref, **data, "resolution": resolution}) for ref in refs], delivery
         )
@@ -194,13 +196,20 @@ def os_user() -> str:
         return "operator"
 
 
-def _refs_to_resolve(state: State, key: str, attempt: int | None, step: str | None) -> list[dict[str, Any]]:
-    halted = [work for work in state.work.values() if work.halt and attempt in (None, work.attempt)]
-    chosen: list[Any] = [work for work in halted if work.key == key or (work.role == "item" and work.node == key)]
+def _refs_to_resolve(
+    state: State, key: str, step: str | None, generation: int | None, attempt: int | None
+) -> list[dict[str, Any]]:
+    def meant(found: Work | Verdict) -> bool:
+        return generation in (None, found.generation) and attempt in (None, found.attempt)
+
+    halted = [work for work in state.work.values() if work.halt and meant(work)]
+    chosen: list[Work | Verdict] = [
+        work for work in halted if work.key == key or (work.role == "item" and work.node == key)
+    ]
     if not chosen:
         # The engine then says whether the verdict that stands is the same one.
         given = [v for v in state.verdicts.values() if key in (v.key, v.key.partition("#")[0]) and v.step == step]
-        chosen = list({verdict.key: verdict for verdict in given if attempt in (None, verdict.attempt)}.values())
+        chosen = list({verdict.key: verdict for verdict in given if meant(verdict)}.values())
     if not chosen:
         chosen = [work for work in halted if work.key == f"undo:{key}"]
     if not chosen:

@@ -12,7 +12,7 @@ from onceflow.clock import to_datetime
 from onceflow.engine.assignment import idempotency_key_of
 from onceflow.engine.commands import RECONCILER
 from onceflow.engine.events import Decision
-from onceflow.engine.state import EXECUTION, FOREVER, Group, Outcome, State, Status, Work, variables
+from onceflow.engine.state import EXECUTION, Group, Outcome, State, Status, Work, variables
 from onceflow.storage.listing import Listed
 from onceflow.storage.log import Quarantine
 from onceflow.values import copy
@@ -223,9 +223,8 @@ def _halt_report(state: State, work: Work, stack: str, now: int) -> HaltReport |
     halt = work.halt
     if halt is None:
         return None
-    options = ["--attempt", str(work.attempt), "--stack", stack]
+    options = ["--generation", str(work.generation), "--attempt", str(work.attempt), "--stack", stack]
     options += [f"--step={halt.step}"] if halt.step else []
-    options += ["--force"] if halt.running_until == FOREVER else []
     extras: dict[Outcome, list[str]] = {"done": ["--output", "null"], "retry": [], "failed": []}
     return HaltReport(
         node=work.node,

@@ -24,7 +24,7 @@ export const haltFacts = (halt) => [
   halt.idempotency_key && ["Idempotency key", code(halt.idempotency_key)],
 ];
 
-/** A verdict names a key and an attempt, which a later turn of a loop, or an item that halts later, would share. */
+/** A verdict on a whole map would also end the halt of an item that halted after the form was opened. */
 async function requireSameHalts(id, halts, key) {
   const state = await getExecution(id, { fields: "halts" });
   const [first] = halts;
@@ -107,6 +107,7 @@ export function resolveForm(id, halts) {
     async send() {
       const verdict = {
         key,
+        generation: key === first.key ? first.generation : undefined,
         attempt: first.attempt,
         step: first.step ?? undefined,
         outcome: outcome(),
