@@ -277,6 +277,7 @@ Resources:
     Type: AWS::Serverless::LayerVersion
     Metadata: {BuildMethod: makefile, BuildArchitecture: arm64}
     Properties:
+      LayerName: !Ref AWS::StackName  # or SAM calls it "Layer" in every stack
       Description: The onceflow package and its dependencies
       ContentUri: layers
       CompatibleRuntimes: [python3.13]
@@ -533,6 +534,10 @@ Resources:
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
+              # A large dead letter that is written twice leaves its first copy to delete.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub "${Bucket.Arn}/runs/#letter:*"
 
   IntakeFunction:
     Type: AWS::Serverless::Function
@@ -579,6 +584,10 @@ Resources:
               - Effect: Allow
                 Action: s3:PutObject
                 Resource: [!Sub "${Bucket.Arn}/transient/*", !Sub "${Bucket.Arn}/runs/#letter:*"]
+              # A large dead letter that is written twice leaves its first copy to delete.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub "${Bucket.Arn}/runs/#letter:*"
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt CommandQueue.Arn
@@ -621,6 +630,10 @@ Resources:
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem]
                 Resource: !GetAtt Table.Arn
+              # A large flow that is stored already leaves a second copy to delete.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub "${Bucket.Arn}/runs/#flow:*"
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !Sub ${Bucket.Arn}/*
