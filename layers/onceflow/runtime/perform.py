@@ -35,10 +35,9 @@ def perform(runtime: Runtime, head: Head, effects: Sequence[fx.Effect], resend: 
     runtime.messages.send_commands([effect.command for effect in effects if isinstance(effect, fx.SendCommand)], resend)
     timers = (effect.timer for effect in effects if isinstance(effect, fx.ArmTimer))
     runtime.timers.arm([TimerMessage(exec_id=exec_id, timer_id=timer.id, due=timer.due) for timer in timers])
+    runtime.timers.delete_schedules(exec_id, (e.timer_id for e in effects if isinstance(e, fx.DeleteSchedule)))
     for effect in effects:
-        if isinstance(effect, fx.DeleteSchedule):
-            runtime.timers.delete_schedule(exec_id, effect.timer_id)
-        elif isinstance(effect, fx.MarkComplete):
+        if isinstance(effect, fx.MarkComplete):
             mark_complete(runtime, state)
         elif isinstance(effect, fx.UpdateIndex):
             runtime.index.update(state, with_attributes=effect.with_attributes)

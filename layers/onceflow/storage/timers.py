@@ -1,8 +1,10 @@
 """Timers and cron schedules. Both end as a message on the timers queue."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -19,6 +21,9 @@ from onceflow.wire import FORMAT
 
 _EARLY = 5 * MINUTE  # Scheduler can be a minute late; a delayed message covers the rest to the second
 _SCHEDULED_TIME = "<aws.scheduler.scheduled-time>"
+_CALLS_AT_ONCE = 8
+
+T = TypeVar("T")
 
 
 class TimerMessage(Struct, frozen=True, kw_only=True, tag="timer"):
@@ -40,6 +45,17 @@ def _timer_name(exec_id: str, timer_id: str) -> str:
     return f"timer-{fingerprint([exec_id, timer_id])}"
 
 
+def _for_each(call: Callable[[T], None], items: Sequence[T]) -> None:
+    """Scheduler has no batch call, and the thousand timers of a wide map must fit one invocation."""
+    if len(items) <= _CALLS_AT_ONCE:
+        for item in items:
+            call(item)
+        return
+    context = copy_context()
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+        list(pool.map(lambda item: context.copy().run(call, item), items))
+
+
 class Timers:
     def __init__(self, sqs: Sqs, scheduler: Scheduler, settings: Settings, clock: Clock) -> None:
         self._sqs = sqs
@@ -50,10 +66,11 @@ class Timers:
     def arm(self, timers: Sequence[TimerMessage]) -> None:
         horizon = self._clock() + MAX_MESSAGE_DELAY_MS
         self.delay([timer for timer in timers if timer.due <= horizon])
-        for timer in timers:
-            if timer.due > horizon:
-                at = to_datetime(timer.due - _EARLY).strftime("at(%Y-%m-%dT%H:%M:%S)")
-                self._scheduler.create(_timer_name(timer.exec_id, timer.timer_id), at, encode(timer).decode())
+        _for_each(self._schedule, [timer for timer in timers if timer.due > horizon])
+
+    def _schedule(self, timer: TimerMessage) -> None:
+        at = to_datetime(timer.due - _EARLY).strftime("at(%Y-%m-%dT%H:%M:%S)")
+        self._scheduler.create(_timer_name(timer.exec_id, timer.timer_id), at, encode(timer).decode())
 
     def delay(self, timers: Sequence[TimerMessage]) -> None:
         now = self._clock()
@@ -61,8 +78,8 @@ class Timers:
         messages = [Outgoing(encode(t).decode(), delay_seconds=delay) for t, delay in zip(timers, delays, strict=True)]
         self._sqs.send(self._settings.timer_queue_url, messages)
 
-    def delete_schedule(self, exec_id: str, timer_id: str) -> None:
-        self._scheduler.delete(_timer_name(exec_id, timer_id))
+    def delete_schedules(self, exec_id: str, timer_ids: Iterable[str]) -> None:
+        _for_each(self._scheduler.delete, [_timer_name(exec_id, timer_id) for timer_id in timer_ids])
 
     def set_cron(self, flow_name: str, schedules: Iterable[Schedule]) -> None:
         """Makes these the flow's schedules. One that is unchanged is left alone, so that it misses no firing."""
