@@ -31,6 +31,7 @@ MAX_NODES = 5000
 MAX_STEPS = 100_000_000
 MAX_SEARCH_ATTRIBUTES = 10
 MAX_SCHEDULES = 100
+MAX_SCHEDULE_INPUT_BYTES = 32 * 1024  # escaping can make it six times as long, and Scheduler takes 256 KB
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FIELDS = ("name", "description", "nodes", "start", "channels", "output", "max_steps", "budget")
@@ -227,8 +228,16 @@ def _schedule(schedule: Section) -> Schedule:
     return Schedule(
         cron=schedule.get("cron", _cron, ""),
         timezone=schedule.get("timezone", _timezone, "UTC"),
-        input=schedule.fields.get("input"),
+        input=schedule.get("input", _schedule_input, None),
     )
+
+
+def _schedule_input(value: Any) -> Any:
+    if (size := len(values.marshal(value))) > MAX_SCHEDULE_INPUT_BYTES:
+        raise InvalidValue(
+            f"it has {size:,} bytes, and a schedule's input may have {MAX_SCHEDULE_INPUT_BYTES >> 10} KB"
+        )
+    return value
 
 
 def _cron(value: Any) -> str:

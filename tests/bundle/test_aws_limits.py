@@ -1,0 +1,70 @@
+"""Paths that only large values or wide maps take, where a missing permission or a limit of AWS would show late."""
+
+import threading
+
+import boto3
+import pytest
+
+from onceflow.flow.reader import MAX_SCHEDULE_INPUT_BYTES, FlowError, build_flow
+from onceflow.journal.store import SPILL_BYTES
+from onceflow.testing import Crash, local
+from tests.behaviour.support import app_of, crashing, flow, node, task
+
+LARGE = "x" * (SPILL_BYTES + 1)
+
+
+def blobs(stack):
+    return boto3.client("s3").list_objects_v2(Bucket=stack.settings.bucket)["KeyCount"]
+
+
+def test_a_large_flow_can_be_deployed_again():
+    app = app_of(flow(task("a", meta={"prompt": LARGE})), a=repr)
+    with local(app) as stack:
+        stack.deploy(app)
+        assert blobs(stack) == 1
+
+
+@pytest.mark.parametrize("function", ["intake", "deadletters"])
+def test_a_large_message_that_is_refused_twice_is_one_dead_letter(function):
+    def intake_never_runs(call, proceed):
+        if call.function == "intake" and function == "deadletters":
+            raise Crash
+        return proceed()
+
+    def keeps_the_letter(call):
+        return (call.function, call.operation) == (function, "PutItem")
+
+    with local(app_of(flow(task("a")), a=repr)) as stack:
+        boto3.client("sqs").send_message(QueueUrl=stack.intake_queue_url, MessageBody=LARGE)
+        with stack.intercept(intake_never_runs), crashing(stack, keeps_the_letter, after=True) as killed:
+            stack.advance("1h")
+        assert killed and not stack.messages()
+        assert ([letter.body for letter in stack.client.dead_letters()], blobs(stack)) == ([LARGE], 1)
+
+
+def test_the_largest_input_of_a_schedule_fits_scheduler_and_the_command_queue():
+    def hourly(text):
+        return flow(task("a"), schedules=[{"cron": "@hourly", "input": text}])
+
+    largest = "<" * (MAX_SCHEDULE_INPUT_BYTES - len('""'))  # each is escaped to six bytes
+    with local(app_of(hourly(largest), a=repr), start="2027-01-02T10:30:00Z") as stack:
+        stack.advance("1h")
+        assert [stack.client.get(run.exec_id).input for run in stack.client.list()] == [largest]
+    with pytest.raises(FlowError, match="32 KB"):
+        build_flow(hourly(largest + "<"))
+
+
+def test_the_schedules_of_a_wide_map_are_made_and_deleted_side_by_side():
+    wide = flow(node("each", "map", over="range(40)", kind="far", timeout="1h"))
+    threads = {"CreateSchedule": set(), "DeleteSchedule": set()}
+
+    def note_thread(call, proceed):
+        threads.get(call.operation, set()).add(threading.current_thread().name)
+        return proceed()
+
+    with local(app_of(wide), routes=["far"]) as stack, stack.intercept(note_thread):
+        exec_id = stack.client.start("f")
+        assert len(stack.schedules()) == 40
+        stack.client.cancel(exec_id)
+        assert not stack.schedules()
+    assert all(len(names) > 1 for names in threads.values())
