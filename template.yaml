@@ -14,6 +14,11 @@ Parameters:
     Type: Number
     Default: 300
     AllowedValues: [30, 60, 120, 180, 240, 300, 420, 600, 720, 900]
+  WorkerConcurrency:
+    Description: The most workers at once, from 2 to 1000, so that the other functions keep some of the account's. Empty for no cap.
+    Type: String
+    Default: ""
+    AllowedPattern: ^([2-9]|[1-9][0-9]{1,2}|1000)?$
   WorkerPolicyArns:
     Description: Managed policies for what your tasks call, separated by commas.
     Type: CommaDelimitedList
@@ -72,6 +77,7 @@ Mappings:
 
 Conditions:
   HasWorkerPolicies: !Not [!Equals [!Join ["", !Ref WorkerPolicyArns], ""]]
+  HasWorkerConcurrency: !Not [!Equals [!Ref WorkerConcurrency, ""]]
   HasTaskQueues: !Not [!Equals [!Ref TaskQueueArns, ""]]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
@@ -371,6 +377,7 @@ Resources:
           Properties:
             Queue: !GetAtt JobQueue.Arn
             BatchSize: 1
+            ScalingConfig: !If [HasWorkerConcurrency, {MaximumConcurrency: !Ref WorkerConcurrency}, !Ref AWS::NoValue]
             FunctionResponseTypes: [ReportBatchItemFailures]
 
   WorkerLogs:

@@ -161,8 +161,8 @@ class Reader:
         return self._resources.flows.latest_versions()
 
     def flow(self, name: str, version: str | None = None) -> Flow:
-        if not 0 < len(name) <= 256 or len(version or "") > 256:
-            raise Invalid("a flow's name and version have at most 256 characters")
+        if not 0 < len(name) <= 128 or len(version or "") > 128:
+            raise Invalid("a flow's name and version have at most 128 characters")
         return self._resources.flows.get(name, version)
 
     def verify(self, exec_id: str) -> builtins.list[str]:

@@ -29,7 +29,7 @@ class Resolution(Data, frozen=True, kw_only=True):
 class Start(Data, frozen=True, kw_only=True):
     """Create the execution. The same start again joins it."""
 
-    flow: Name
+    flow: Annotated[str, Meta(min_length=1, max_length=128)]
     version: Annotated[str, Meta(max_length=256)] | None = None
     input: Any = None
     parent: Parent | None = None

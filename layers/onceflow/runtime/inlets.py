@@ -70,7 +70,7 @@ def intake_command(message: Incoming, default_flow: str) -> Command:
     body = _intake_input(message.body.removeprefix("\ufeff"))
     named = body.pop(_FLOW_KEY, None) if isinstance(body, dict) else None
     flow = message.attributes.get("flow") or named or default_flow
-    if not isinstance(flow, str) or not 0 < len(flow) <= 256:
+    if not isinstance(flow, str) or not 0 < len(flow) <= 128:
         raise Invalid(f"the message names no flow: set the IntakeFlow parameter, a `flow` attribute or `{_FLOW_KEY}`")
     # EventBridge may deliver one event as two messages, and only its own id tells.
     is_event = isinstance(body, dict) and body.keys() >= _EVENT_FIELDS
