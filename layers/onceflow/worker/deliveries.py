@@ -152,7 +152,7 @@ class _Delivery:
     def _send_owed(self, head: Head) -> None:
         """An earlier holder of this message may have appended a decision and died before its effects were out."""
         state = head.state
-        if state.seq and not head.tombstone:
+        if state.seq and not state.removal:  # a removal is decided by a command, which stays until it is done
             alerts = standing_alerts(state) if self._redelivered else []
             perform(self._runtime, head, [*alerts, *owed(self._flow(state), state)])
 
