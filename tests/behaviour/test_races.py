@@ -2,11 +2,17 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from tests.behaviour.support import (
     crashing,
+    failing,
+    finish,
     flow,
+    node,
     stored_names,
     task,
+    writes_record,
 )
 from tests.behaviour.test_delivery import take_job
 
@@ -48,3 +54,31 @@ def test_a_worker_leaves_a_half_done_removal_to_its_command(deploy):
     assert [call.operation for call in calls if call.write_units or call.service == "s3"] == []
     stack.advance("2m")
     assert "log:~removed" in stored_names(stack, "x")
+
+
+def test_a_crash_cannot_hide_a_quarantine_from_the_list(deploy):
+    stack = deploy(flow(node("w", "await", signal="go")))
+    finish(stack)
+    with (
+        failing(stack, lambda call: writes_record(call, "log:0")),
+        crashing(stack, lambda call: writes_record(call, "log:~quarantine"), after=True) as killed,
+    ):
+        stack.client.signal("x", "go", reply=False)
+        stack.advance("10m")
+    assert killed and (stack.client.get("x").status, quarantined(stack)) == ("quarantined", ["x"])
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_redispatch_in_the_middle_of_a_parking_leaves_the_list_true(deploy, number):
+    stack = deploy(flow(task("a", "unknown")))
+    stack.client.start("f", id="x")
+    writes = []
+
+    def is_the_write(call):
+        if call.function == "worker" and (call.operation == "UpdateItem" or writes_record(call, "log:~quarantine")):
+            writes.append(call)
+        return len(writes) == number
+
+    with between(stack, is_the_write, lambda: stack.client.redispatch("x")):
+        stack.poller.run(take_job(stack))
+    assert (stack.client.get("x").status == "quarantined") == bool(quarantined(stack))

@@ -14,7 +14,7 @@ from onceflow.values import clean_text, fingerprint
 
 Queue = Literal["commands", "jobs", "timers", "intake"]
 LETTERS = "letter"  # their partition of the listing index
-_PARKED = "parked:"
+PARKED = "parked:"
 REFUSED = "refused:"
 _SEPARATOR = "~~"
 
@@ -54,17 +54,17 @@ class Letters:
     def park(self, exec_id: str, message_id: str, queue: Queue, type: str | None, body: str, cause: str) -> None:
         """Letters are numbered in the order of their parking, which clocks could not be trusted with."""
         token = fingerprint(message_id)[:16]
-        pages = self._store.pages(exec_id, _PARKED, _PARKED + "~", descending=True, page_size=10)
+        pages = self._store.pages(exec_id, PARKED, PARKED + "~", descending=True, page_size=10)
         latest = next((page for page in pages if page), [])
         if not any(entry.name.endswith(token) for entry in latest):
             position = int(latest[0].name.split(":")[1]) + 1 if latest else 1
-            self._put(exec_id, f"{_PARKED}{position:09d}:{token}", queue, type, body, cause)
+            self._put(exec_id, f"{PARKED}{position:09d}:{token}", queue, type, body, cause)
 
     def _put(self, exec_id: str | None, name: str, queue: Queue, type: str | None, body: str, cause: str) -> None:
         letter = Letter(
             id=f"{exec_id or ''}{_SEPARATOR}{name}",
             exec_id=exec_id,
-            parked=name.startswith(_PARKED),
+            parked=name.startswith(PARKED),
             queue=queue,
             type=type,
             cause=clean_text(cause),
@@ -78,25 +78,32 @@ class Letters:
         self._store.put(*_place(letter.id), record_of(letter), extra=listed)
 
     def parked(self, exec_id: str) -> Iterator[Letter]:
-        return (read_letter(entry) for entry in self._store.entries(exec_id, _PARKED))
+        return (read_letter(entry) for entry in self._store.entries(exec_id, PARKED))
 
     def get(self, letter_id: str) -> Letter | None:
         owner, name = _place(letter_id)
-        is_a_letter = name.startswith((_PARKED, REFUSED)) and len(letter_id) < 256
+        is_a_letter = name.startswith((PARKED, REFUSED)) and len(letter_id) < 256
         return read(self._store, owner, name, Letter) if is_a_letter else None
 
     def discard(self, letter: Letter) -> None:
         self._store.delete(*_place(letter.id))
 
     def quarantine(self, exec_id: str, cause: str) -> None:
-        """The first cause stands: what is parked after it is seldom to blame."""
+        """The first cause stands: what is parked after it is seldom to blame.
+
+        It is listed first, so that no crash hides it, and again until no redispatch has come in between.
+        """
         now = self._clock()
-        self._store.insert(exec_id, QUARANTINE, record_of(Quarantine(clean_text(cause), now)))
-        self._index.hold(exec_id, now)
+        inserted = True
+        while inserted:
+            self._index.hold(exec_id, now)
+            inserted, _ = self._store.insert(exec_id, QUARANTINE, record_of(Quarantine(clean_text(cause), now)))
 
     def lift_quarantine(self, exec_id: str) -> None:
-        self._index.release(exec_id)
         self._store.delete(exec_id, QUARANTINE)
+        self._index.release(exec_id)
+        if self._store.get(exec_id, QUARANTINE):  # another message has been parked meanwhile
+            self._index.hold(exec_id, self._clock())
 
 
 def read_letter(entry: Entry) -> Letter:
