@@ -82,3 +82,15 @@ def test_a_redispatch_in_the_middle_of_a_parking_leaves_the_list_true(deploy, nu
     with between(stack, is_the_write, lambda: stack.client.redispatch("x")):
         stack.poller.run(take_job(stack))
     assert (stack.client.get("x").status == "quarantined") == bool(quarantined(stack))
+
+
+def test_the_purge_keeps_a_parked_message(deploy):
+    stack = deploy(flow(task("a"), retention="1s"), a=repr)
+    finish(stack, wait="1m")
+    with failing(stack, lambda call: call.operation == "GetObject"):
+        stack.client.signal("x", "go", reply=False)
+        stack.advance("10m")
+    stack.advance("2d")
+    assert [letter.type for letter in stack.client.dead_letters()] == ["signal"]
+    stack.client.redispatch("x")
+    assert quarantined(stack) == []

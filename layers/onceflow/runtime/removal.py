@@ -5,8 +5,8 @@ from onceflow.clock import DAY
 from onceflow.runtime.context import Runtime
 from onceflow.storage.codec import record_of
 from onceflow.storage.index import INDEX
-from onceflow.storage.letters import REFUSED
-from onceflow.storage.log import TOMBSTONE, Head, Tombstone
+from onceflow.storage.letters import PARKED, REFUSED
+from onceflow.storage.log import QUARANTINE, TOMBSTONE, Head, Tombstone
 from onceflow.storage.messages import blob_prefix
 from onceflow.storage.timers import TimerMessage
 
@@ -39,7 +39,7 @@ def purge(runtime: Runtime, exec_id: str, tombstone: Tombstone) -> None:
     """Deletes a bounded number of records, and sets its timer again if more are left."""
     if runtime.clock() < tombstone.purge_at:
         return _arm_purge(runtime, exec_id, tombstone.purge_at)
-    kept = ("run:", TOMBSTONE, *((INDEX, REFUSED) if tombstone.how == "archive" else ()))
+    kept = ("run:", TOMBSTONE, QUARANTINE, PARKED, *((INDEX, REFUSED) if tombstone.how == "archive" else ()))
     kept_blobs: set[str] = set()
     rounds = 0
     for page in runtime.store.pages(exec_id, " ", "~", page_size=_PAGE_SIZE):
