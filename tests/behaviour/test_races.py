@@ -94,3 +94,12 @@ def test_the_purge_keeps_a_parked_message(deploy):
     assert [letter.type for letter in stack.client.dead_letters()] == ["signal"]
     stack.client.redispatch("x")
     assert quarantined(stack) == []
+
+
+def test_a_child_that_is_archived_before_it_could_report_still_reports(deploy):
+    stack = deploy([flow(node("c", "subflow", flow="child")), flow(task("a"), name="child")], a=lambda job: 7)
+    with crashing(stack, sends) as killed:
+        child_id = finish(stack).waiting_for[0].child_id
+    stack.client.archive(child_id)
+    stack.advance("10m")
+    assert killed and stack.client.get("x").output == 7

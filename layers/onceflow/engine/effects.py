@@ -82,7 +82,7 @@ def effects(flow: Flow, state: State, events: list[ev.Event], status_before: Sta
     for generation in touched:
         if work := state.work.get(generation):
             found.extend(_dispatch(flow, state, work))
-    if finished:
+    if finished or removed:  # after a removal, no redelivery sends what a crash at the finish kept back
         found.extend(_on_finish(state))
     if removed:
         found.append(Remove())
