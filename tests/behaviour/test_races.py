@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.behaviour.support import (
+    chain,
     crashing,
     failing,
     finish,
@@ -103,3 +104,10 @@ def test_a_child_that_is_archived_before_it_could_report_still_reports(deploy):
     stack.client.archive(child_id)
     stack.advance("10m")
     assert killed and stack.client.get("x").output == 7
+
+
+def test_a_schedule_that_is_made_after_its_deletion_is_deleted_again(deploy):
+    stack = deploy(chain(task("a"), node("w", "await", signal="go", timeout="30d")), a=repr)
+    with between(stack, lambda call: call.operation == "CreateSchedule", lambda: stack.client.signal("x", "go")):
+        state = finish(stack)
+    assert (state.status, stack.schedules()) == ("completed", [])

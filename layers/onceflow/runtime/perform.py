@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from onceflow.engine import effects as fx
 from onceflow.engine.assignment import Assignment
-from onceflow.engine.state import State, variables
+from onceflow.engine.state import State, Timer, variables
+from onceflow.engine.timers import find_timer
 from onceflow.runtime.context import Runtime
 from onceflow.runtime.removal import GRACE_MS, remove
 from onceflow.runtime.runs import mark_complete
@@ -33,7 +34,7 @@ def perform(runtime: Runtime, head: Head, effects: Sequence[fx.Effect], resend: 
             runtime.telemetry.alert(effect.metric, exec_id=exec_id, flow=state.flow, key=effect.key)
     _send_jobs(runtime, state, [effect for effect in effects if isinstance(effect, fx.SendJob)], resend)
     runtime.messages.send_commands([effect.command for effect in effects if isinstance(effect, fx.SendCommand)], resend)
-    timers = (effect.timer for effect in effects if isinstance(effect, fx.ArmTimer))
+    timers = [effect.timer for effect in effects if isinstance(effect, fx.ArmTimer)]
     runtime.timers.arm([TimerMessage(exec_id=exec_id, timer_id=timer.id, due=timer.due) for timer in timers])
     runtime.timers.delete_schedules(exec_id, (e.timer_id for e in effects if isinstance(e, fx.DeleteSchedule)))
     for effect in effects:
@@ -41,8 +42,16 @@ def perform(runtime: Runtime, head: Head, effects: Sequence[fx.Effect], resend: 
             mark_complete(runtime, state)
         elif isinstance(effect, fx.UpdateIndex):
             runtime.index.update(state, with_attributes=effect.with_attributes)
+    _look_back(runtime, exec_id, state.seq, [timer for timer in timers if timer.scheduled])
     if fx.Remove() in effects:
         remove(runtime, head)
+
+
+def _look_back(runtime: Runtime, exec_id: str, seq: int, scheduled: list[Timer]) -> None:
+    """A later decision may have dropped a timer, and deleted its schedule, before that schedule was made."""
+    if scheduled and runtime.log.goes_past(exec_id, seq):
+        latest = runtime.log.take(exec_id).state
+        runtime.timers.delete_schedules(exec_id, (timer.id for timer in scheduled if not find_timer(latest, timer.id)))
 
 
 def _send_jobs(runtime: Runtime, state: State, sends: list[fx.SendJob], resend: str | None) -> None:

@@ -160,6 +160,9 @@ class Log:
         head.snapshot_bytes, head.tail_bytes, head.tail_count = _snapshot_bytes(snapshot), 0, 0
         return True
 
+    def goes_past(self, exec_id: str, seq: int) -> bool:
+        return self._store.get(exec_id, decision_name(seq + 1)) is not None
+
     def tombstone(self, exec_id: str) -> Tombstone | None:
         return read(self._store, exec_id, TOMBSTONE, Tombstone)
 
