@@ -4,6 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from onceflow import Retry
+from onceflow.engine.state import FOREVER
+from onceflow.journal import Record
 from tests.behaviour.support import (
     chain,
     crashing,
@@ -111,3 +114,19 @@ def test_a_schedule_that_is_made_after_its_deletion_is_deleted_again(deploy):
     with between(stack, lambda call: call.operation == "CreateSchedule", lambda: stack.client.signal("x", "go")):
         state = finish(stack)
     assert (state.status, stack.schedules()) == ("completed", [])
+
+
+def test_a_reconciler_that_looked_while_the_holder_ran_grants_no_retry(deploy):
+    def find(job):
+        if stack.client.get("x").halts[0].may_be_running:
+            # It has seen nothing. Now the worker takes effect, and reports that it has stopped.
+            stack.client.fail("x", "a", 1, 1, "the provider hung up", reason="outcome_unknown")
+            raise Retry
+        return "found"
+
+    stack = deploy(flow(task("a", timeout="30s")), {"a": find}, {"routes": ["a"]})
+    stack.client.start("f", id="x")
+    stack.journal.store.insert("x", "job:1:1:0", Record.of({"holder": "remote", "at": stack.now(), "until": FOREVER}))
+    stack.advance("10m")
+    state = stack.client.get("x")
+    assert (state.output, [verdict.outcome for verdict in state.verdicts]) == ("found", ["done"])

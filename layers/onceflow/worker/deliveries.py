@@ -11,7 +11,7 @@ from typing import Any
 from onceflow.aws.sqs import Incoming, batch_response, incoming
 from onceflow.clock import SECOND
 from onceflow.engine.assignment import Assignment, assign, job_id
-from onceflow.engine.commands import Data
+from onceflow.engine.commands import Data, Fail
 from onceflow.engine.effects import owed, standing_alerts
 from onceflow.engine.state import State, Work
 from onceflow.errors import ConfigError, Invalid, UnreadableRecord
@@ -183,7 +183,14 @@ class _Delivery:
         work = state.work.get(job.generation)
         if work and work.asking and assign(self._flow(state), state, work).id == job.id:
             seen = state_seen_by(runtime, job) if job.view else state
-            self._send(job, reconciling.ask(runtime, reconciler, job, seen, self._trace))
+            too_soon = bool(work.halt and runtime.clock() < (work.halt.running_until or 0))
+            verdict = reconciling.ask(runtime, reconciler, job, seen, self._trace)
+            # The holder may act and stop before this verdict is decided, which would then pass for a safe one.
+            if too_soon and verdict.resolution and isinstance(verdict, Fail):
+                verdict = failure(
+                    job, "the reconciler found nothing, but the worker may still be running", reason="undecided"
+                )
+            self._send(job, verdict)
 
     def _send(self, job: Assignment, report: Data) -> None:
         self._runtime.messages.send_commands([report_command(job, report, self._trace)])
