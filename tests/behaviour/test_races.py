@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from onceflow import Retry
+from onceflow import NotFound, Retry
 from onceflow.engine.state import FOREVER
 from onceflow.journal import Record
 from tests.behaviour.support import (
@@ -130,3 +130,15 @@ def test_a_reconciler_that_looked_while_the_holder_ran_grants_no_retry(deploy):
     stack.advance("10m")
     state = stack.client.get("x")
     assert (state.output, [verdict.outcome for verdict in state.verdicts]) == ("found", ["done"])
+
+
+def test_a_quarantine_leaves_no_row_of_a_deleted_execution(deploy):
+    stack = deploy(flow(task("a"), retention="1s", on_expire="delete"), a=repr)
+    finish(stack, wait="2d")
+    with failing(stack, lambda call: call.operation == "Query" and "log:" in str(call.params)):
+        stack.client.signal("x", "go", reply=False)
+        stack.advance("10m")
+    assert quarantined(stack) == ["x"]
+    with pytest.raises(NotFound, match="deleted"):
+        stack.client.redispatch("x")
+    assert stored_names(stack, "x") == ["log:~removed", "run:complete", "run:start"]

@@ -17,6 +17,7 @@ from onceflow.runtime.parking import refuse
 from onceflow.runtime.perform import perform
 from onceflow.runtime.removal import PURGE_TIMER, purge
 from onceflow.runtime.starting import draft_start
+from onceflow.storage.index import INDEX
 from onceflow.storage.log import Head, missing
 from onceflow.storage.notes import Answer
 from onceflow.wire import Address, write_command
@@ -78,6 +79,8 @@ class Desk:
             self._park_behind(deliveries)
             return True
         if not head.state.seq and isinstance(opened, Head):
+            if resend and head.tombstone:
+                runtime.store.delete(first.exec_id, INDEX)  # it was there only to list the quarantine
             for delivery in deliveries:
                 self._answer(delivery, 0 if creates or self._is_harmless(head, delivery.command) else missing(head))
             return True
