@@ -1,0 +1,103 @@
+"""Random valid flows. A task's `meta` tells the task functions what its node promises."""
+
+ROOT = "root"
+ROUTED_KIND = "remote"
+SIGNALS = ("go", "stop")
+DURATIONS = ("0s", "3s", "10m", "20m", "2d")
+
+_BLOCKS = {"task": 8, "fanout": 3, "map": 3, "subflow": 2, "await": 2, "sleep": 1, "choice": 2}
+_KINDS = {"effect": 6, "unreconciled": 2, "stepping": 3, "reading": 2, "upsert": 2, ROUTED_KIND: 2}
+_SAFETY = {"stepping": "idempotent", "upsert": "idempotent", "reading": "read_only"}
+_MAX_DEPTH = 2
+
+
+def pick(rng, weights):
+    return rng.choices(list(weights), list(weights.values()))[0]
+
+
+def random_flows(rng):
+    maker = _Maker(rng)
+    maker.flow(ROOT, depth=0)
+    return maker.flows
+
+
+class _Maker:
+    def __init__(self, rng):
+        self.flows = []
+        self._rng = rng
+        self._saga = rng.random() < 0.6
+
+    def _sometimes(self, chance, **fields):
+        return fields if self._rng.random() < chance else {}
+
+    def flow(self, name, depth):
+        rng = self._rng
+        flow = {
+            "name": name,
+            "channels": {"log": {"reducer": "append"}, "total": {"reducer": "sum"}},
+            "max_steps": 8 if rng.random() < 0.05 else 40,
+            **self._sometimes(0.05, budget={"calls": 2}),
+            **self._sometimes(0.3, search_attributes={"depth": str(depth)}),
+            **self._sometimes(0.5, retention=rng.choice(DURATIONS[1:]), on_expire=rng.choice(["archive", "delete"])),
+        }
+        self.flows.append(flow)
+        ids = [f"n{number}" for number in range(rng.randint(1, 2) if depth else rng.randint(1, 4))]
+        doomed = self._saga and rng.random() < (0.2 if depth else 0.5)
+        ids += ["doom"] * doomed
+        flow["nodes"] = [node for at in range(len(ids) - doomed) for node in self._block(ids, at, depth)]
+        flow["nodes"] += [{"id": "doom", "type": "task", "kind": "failing"}] * doomed
+        return name
+
+    def _block(self, ids, at, depth):
+        rng, id = self._rng, ids[at]
+        later = [*ids[at + 1 :], "$end"]
+        routes = {"next": later[0], **self._sometimes(0.3, on_failure=rng.choice(later))}
+        block = pick(rng, _BLOCKS)
+        if block == "choice" and at:
+            rules = [{"when": f"visits.{id} < 2", "to": rng.choice(ids[:at])}, {"default": True, "to": later[0]}]
+            return [{"id": id, "type": "choice", "rules": rules}]
+        if block == "await":
+            timeout = self._sometimes(0.7, timeout=rng.choice(DURATIONS), **self._sometimes(0.7, on_timeout=later[0]))
+            return [{"id": id, "type": "await", "signal": rng.choice(SIGNALS), "next": later[0], **timeout}]
+        if block == "sleep":
+            return [{"id": id, "type": "sleep", "duration": rng.choice(DURATIONS), "next": later[0]}]
+        if block == "fanout":
+            branches = [{"id": f"{id}{letter}", **self._work(depth, 0.2)} for letter in "abc"[: rng.randint(2, 3)]]
+            policy = rng.choice(["all", "any", "quorum:2", "min:1"])
+            return [
+                {"id": id, "type": "fanout", "branches": [branch["id"] for branch in branches], "next": f"{id}join"},
+                *branches,
+                {"id": f"{id}join", "type": "join", "policy": policy, **routes},
+            ]
+        if block == "map":
+            limits = {"max_parallel": rng.randint(1, 3), "max_failures": rng.randint(0, 1)}
+            over = f"range({rng.choice([0, 2, 2, 3, 3])})"
+            return [{**self._work(depth, 0.2), "id": id, "type": "map", "over": over, **limits, **routes}]
+        return [{"id": id, **self._work(depth, block == "subflow"), **routes}]
+
+    def _work(self, depth, child_chance):
+        if depth < _MAX_DEPTH and len(self.flows) < 3 and self._rng.random() < child_chance:
+            child = self.flow(f"child{len(self.flows)}", depth + 1)
+            return {"type": "subflow", "flow": child, **self._sometimes(0.2, on_parent_close="abandon")}
+        return {"type": "task", **self._task()}
+
+    def _task(self):
+        rng = self._rng
+        kind = pick(rng, _KINDS)
+        task = {
+            "kind": kind,
+            "safety": _SAFETY.get(kind, "side_effect"),
+            "timeout": rng.choice(["20s", "60s", "60s", "280s"]),
+            "retry": {"max_attempts": rng.randint(1, 3), "delay": rng.choice(["0s", "1s", "1s", "20m"])},
+            "reconcile_after": rng.choice(["1s", "60s", "30m"]),
+            "meta": {},
+        }
+        if self._saga and kind not in ("reading", "stepping") and rng.random() < 0.7:
+            task["compensate"] = {"kind": "undo", "retry": {"max_attempts": rng.randint(1, 2)}}
+            task["meta"]["undoable"] = True
+        if kind == "reading":
+            task |= self._sometimes(0.4, cache={"ttl": "1h", "key": "'same'"})
+        if kind != ROUTED_KIND and rng.random() < 0.15:
+            task["meta"]["slots"] = slots = rng.randint(1, 2)
+            task["concurrency"] = {"key": f"'pool of {slots}'", "max": slots}
+        return task

@@ -1,0 +1,62 @@
+"""A worker outside Lambda, for the routed kind."""
+
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+
+import orjson
+
+from onceflow import Fail, Retry
+from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.engine.commands import Complete
+from onceflow.engine.state import FOREVER
+from onceflow.storage.claims import JobClaim
+from onceflow.storage.codec import record_of
+from onceflow.storage.messages import read_job
+from onceflow.storage.resources import Resources
+from onceflow.wire import address_of
+from onceflow.worker.outcomes import failure
+from onceflow.worker.shift import report_command
+from tests.simulation.flows import ROUTED_KIND
+from tests.simulation.provider import act_of
+
+
+class RemoteWorkers:
+    def __init__(self, world):
+        stack = world.stack
+        self.queue = stack._cloud.sqs.find(stack.route_queue_url(ROUTED_KIND))
+        self.holders = {}  # by idempotency key
+        self._world = world
+        self._aws = Resources(stack.settings, stack.remote_worker_clients(), stack.now)
+
+    def deliver(self):
+        for message in self.queue.receive(1):
+            self._world.baton.spawn("remote", partial(self._serve, message))
+
+    def _serve(self, message):
+        aws = self._aws
+        with suppress(*AWS_ERRORS):
+            body = read_job(aws.messages.whole_body(message.body, address_of(message.body)))
+            job, claimed = body.job, False
+            if aws.clock() < body.check_after or not aws.store.get(job.exec_id, "run:complete"):
+                context = body.context or orjson.loads(aws.blobs.get(body.context_ref))
+                claim = JobClaim(holder="remote", at=aws.clock(), until=FOREVER)
+                claimed, _ = aws.store.insert(job.exec_id, job.id, record_of(claim))
+            self.queue.delete(message.receipt)
+            if claimed:
+                self.holders[job.idempotency_key] = self._world.baton.holder
+                aws.messages.send_commands([report_command(job, self._run(job, context), None)])
+
+    def _run(self, job, context):
+        world = self._world
+        seen = {name: getattr(job, name) for name in ("exec_id", "key", "node", "meta", "idempotency_key")}
+        act = act_of(SimpleNamespace(**seen, visits=context["visits"]))
+        try:
+            output = world.provider.perform(act, world.baton.holder.claimed_at)
+        except (Retry, Fail) as known:
+            return failure(job, str(known), retryable=isinstance(known, Retry))
+        except ConnectionError as error:
+            return failure(job, str(error), uncertain=True)
+        if not isinstance(output, dict):
+            return failure(job, "the output is no JSON", retryable=False, reason="invalid_output")
+        return Complete(key=job.key, generation=job.generation, attempt=job.attempt, output=output)

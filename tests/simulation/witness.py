@@ -1,0 +1,105 @@
+"""Sees each write that lands, and so knows every log, also one that is later deleted."""
+
+import re
+from collections import defaultdict
+
+import msgspec
+
+from onceflow.engine import events as ev
+from onceflow.engine.assignment import idempotency_key_of
+from onceflow.engine.evolve import evolve, seal
+from onceflow.engine.state import State
+from onceflow.storage.claims import JobClaim
+from onceflow.storage.codec import decode
+from onceflow.storage.index import INDEX
+from onceflow.storage.log import QUARANTINE, SNAPSHOT, TOMBSTONE
+from onceflow.storage.notes import Answer
+
+_DECISION = re.compile(r"log:\d+")
+
+
+class Witness:
+    def __init__(self, world):
+        self.states = {}
+        self.latest = None  # the state that changed last
+        self.decisions = defaultdict(list)
+        self.statuses = defaultdict(set)
+        self.closed = defaultdict(list)  # the work that has settled, in order: its receipt, its child, and the event
+        self.cancelled_at = {}
+        self.answers = {}  # the first under each reply
+        self.parked = {}  # letters and quarantine markers, by execution and name
+        self.removed = set()
+        self.makers = {}  # the actor that put each blob or schedule
+        self._indexed = {}
+        self._world = world
+
+    @property
+    def quarantined(self):
+        """The executions that wait for a redispatch."""
+        return list(dict.fromkeys(exec_id for exec_id, _ in self.parked))
+
+    def events(self, exec_id, kind):
+        return [event for decision in self.decisions[exec_id] for event in decision.events if isinstance(event, kind)]
+
+    def intercept(self, call, proceed):
+        reply = proceed()
+        if reply.status == 200 and call.is_write:
+            params = call.params
+            if call.operation == "PutItem":
+                self._saw_item(params["Item"])
+            elif call.operation == "DeleteItem":
+                self.parked.pop((params["Key"]["pk"]["S"], params["Key"]["sk"]["S"]), None)
+            elif call.operation in ("PutObject", "CreateSchedule"):
+                self.makers[params.get("Key") or params["Name"]] = self._world.baton.holder
+        return reply
+
+    def _saw_item(self, item):
+        world = self._world
+        owner, name = item["pk"]["S"], item["sk"]["S"]
+
+        def read(kind):
+            return decode(world.stack.journal.store.entry(item).read().raw, kind, name)
+
+        if _DECISION.fullmatch(name):
+            self._saw_decision(owner, read(ev.Decision))
+        elif name.startswith("job:") and not read(JobClaim).void:
+            world.baton.holder.claimed_at = world.moment
+        elif owner.startswith("#reply:"):
+            self.answers.setdefault(owner.removeprefix("#reply:"), read(Answer))
+        elif name == QUARANTINE or name.startswith("parked:"):
+            world.counts["quarantine" if name == QUARANTINE else "parked message"] += 1
+            self.parked[owner, name] = None
+            self.statuses[owner].add("quarantined")
+        elif name == TOMBSTONE:
+            self.removed.add(owner)
+        elif SNAPSHOT in name:
+            world.counts["snapshot"] += 1
+        elif name == INDEX:
+            seq = int(item["seq"]["N"])
+            if seq < self._indexed.get(owner, 0) and self.states[owner].removal != "delete":
+                world.violation("the index matches", f"the row of {owner} went back to decision {seq}")
+            self._indexed[owner] = seq
+
+    def _saw_decision(self, exec_id, decision):
+        world = self._world
+        state = self.states.setdefault(exec_id, State(exec_id=exec_id))
+        if decision.seq != state.seq + 1:
+            world.violation("the log folds", f"{exec_id} has decision {state.seq}, and {decision.seq} is written")
+            return
+        self.decisions[exec_id].append(decision)
+        for event in decision.events:
+            world.counts[f"event: {event.__struct_config__.tag}"] += 1
+            if isinstance(event, ev.Succeeded | ev.Failed | ev.Dropped):
+                work = state.work[event.generation]
+                if work.role != "doubt":
+                    self.closed[exec_id].append((idempotency_key_of(exec_id, work), work.child_id, event))
+            elif isinstance(event, ev.Launched) and event.claim:
+                world.baton.holder.claimed_at = world.moment
+            elif isinstance(event, ev.Closing) and event.ending.status == "cancelled":
+                self.cancelled_at[exec_id] = world.moment
+            evolve(state, event)
+        seal(state, decision)
+        self.latest = state
+        self.statuses[exec_id].add(state.status)
+        if world.verbose:
+            print(" " * 24, msgspec.json.encode(decision.events).decode().replace("xxxxxxxxxx", "")[:1500])
