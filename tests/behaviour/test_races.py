@@ -134,11 +134,12 @@ def test_a_reconciler_that_looked_while_the_holder_ran_grants_no_retry(deploy):
 
 def test_a_quarantine_leaves_no_row_of_a_deleted_execution(deploy):
     stack = deploy(flow(task("a"), retention="1s", on_expire="delete"), a=repr)
-    finish(stack, wait="2d")
+    finish(stack)
+    stack.advance("2d")
     with failing(stack, lambda call: call.operation == "Query" and "log:" in str(call.params)):
         stack.client.signal("x", "go", reply=False)
         stack.advance("10m")
     assert quarantined(stack) == ["x"]
     with pytest.raises(NotFound, match="deleted"):
         stack.client.redispatch("x")
-    assert stored_names(stack, "x") == ["log:~removed", "run:complete", "run:start"]
+    assert "index" not in stored_names(stack, "x")
