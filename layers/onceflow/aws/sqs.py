@@ -68,6 +68,24 @@ def incoming(event: Mapping[str, Any]) -> list[Incoming]:
     ]
 
 
+class Stay(Struct, frozen=True):
+    """By the queue's own clock: when the last message of a batch was sent, and when it was first received."""
+
+    sent: int
+    received: int
+
+
+def stay_of(event: Mapping[str, Any]) -> Stay | None:
+    stamps = [record["attributes"] for record in event["Records"]]
+    try:
+        return Stay(
+            max(int(stamp["SentTimestamp"]) for stamp in stamps),
+            max(int(stamp["ApproximateFirstReceiveTimestamp"]) for stamp in stamps),
+        )
+    except (KeyError, ValueError):  # an event that was made by hand
+        return None
+
+
 def batch_response(failed: Iterable[Incoming]) -> dict[str, Any]:
     return {"batchItemFailures": [{"itemIdentifier": message.id} for message in failed]}
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from onceflow.aws.sqs import Incoming, batch_response, incoming
+from onceflow.aws.sqs import Incoming, Stay, batch_response, incoming, stay_of
 from onceflow.errors import Invalid, OnceflowError, Rejected, UnreadableRecord
 from onceflow.runtime.commands import Contended, Delivery, Desk
 from onceflow.runtime.context import LambdaContext, Runtime
@@ -38,7 +38,7 @@ def handle_commands(runtime: Runtime, event: Mapping[str, Any], context: LambdaC
     suspect = receives > _SUSPECT_AFTER_RECEIVES and len(groups) > 1
     if suspect:
         groups = groups[receives % len(groups) :] + groups[: receives % len(groups)]
-    batch = _Batch(runtime, context)
+    batch = _Batch(runtime, context, stay_of(event))
     failed: list[Incoming] = []
     for group in groups:
         left = batch.work_through(group)
@@ -58,10 +58,10 @@ def _sharing_a_write(waiting: list[Addressed]) -> list[Addressed]:
 
 
 class _Batch:
-    def __init__(self, runtime: Runtime, context: LambdaContext) -> None:
+    def __init__(self, runtime: Runtime, context: LambdaContext, stay: Stay | None) -> None:
         self._runtime = runtime
         self._context = context
-        self._desk = Desk(runtime)
+        self._desk = Desk(runtime, stay)
 
     def work_through(self, group: list[Incoming]) -> list[Incoming]:
         """Returns the messages that must come again: the first that failed, and all that follow it."""

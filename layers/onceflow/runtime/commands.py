@@ -1,14 +1,15 @@
 """Deciding one execution's commands: load, decide, append, send what is owed, and only then answer."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec import Struct
 
+from onceflow.aws.sqs import Stay
 from onceflow.engine import commands as cmd
 from onceflow.engine.assignment import assign
 from onceflow.engine.effects import Alert, Effect, SendJob, owed, standing_alerts
 from onceflow.errors import OnceflowError, Refused
-from onceflow.flow.model import Flow
 from onceflow.runtime.context import Runtime
 from onceflow.runtime.draft import Draft
 from onceflow.runtime.forking import draft_fork
@@ -40,10 +41,10 @@ class Contended(OnceflowError):
 class Desk:
     """Decides the commands of one invocation."""
 
-    def __init__(self, runtime: Runtime, *, replaying: bool = False) -> None:
+    def __init__(self, runtime: Runtime, stay: Stay | None = None, *, replaying: bool = False) -> None:
         self._runtime = runtime
         self._replaying = replaying
-        self._latest_flows: dict[str, Flow] = {}
+        self._latest_flow = cache(lambda name: runtime.flows.latest_for(name, stay))
 
     def decide_together(self, deliveries: Sequence[Delivery], resend: str | None = None) -> None:
         """The deliveries are for one execution, and share one write. A `start` or `fork` comes alone."""
@@ -111,7 +112,7 @@ class Desk:
 
     def _open(self, first: cmd.Command) -> Draft | Head:
         if isinstance(first.data, cmd.Start):
-            return draft_start(self._runtime, first, first.data, self._latest_flows)
+            return draft_start(self._runtime, first, first.data, self._latest_flow)
         if isinstance(first.data, cmd.Fork):
             return draft_fork(self._runtime, first, first.data)
         return self._runtime.log.take(first.exec_id)

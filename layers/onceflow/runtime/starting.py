@@ -1,5 +1,7 @@
 """The handler of `start`: it finds the flow, takes the id, and drafts the first decision."""
 
+from collections.abc import Callable
+
 from onceflow.engine.commands import ChildDone, Command, Start
 from onceflow.engine.effects import tell_parent
 from onceflow.engine.limits import MAX_CHILD_BREADTH, MAX_CHILD_DEPTH
@@ -14,15 +16,15 @@ from onceflow.storage.log import Head
 LATEST = "latest"
 
 
-def draft_start(runtime: Runtime, command: Command, start: Start, latest: dict[str, Flow]) -> Draft | Head:
-    """Returns the head if there is nothing to draft. `latest` lets the starts of one batch share a read."""
+def draft_start(runtime: Runtime, command: Command, start: Start, latest: Callable[[str], Flow]) -> Draft | Head:
+    """Returns the head if there is nothing to draft."""
     exec_id = command.exec_id
     try:
         _check_family(start.parent)
         if start.version and start.version != LATEST:
             flow = runtime.flows.get(start.flow, start.version)
         else:
-            flow = latest.get(start.flow) or latest.setdefault(start.flow, runtime.flows.get(start.flow))
+            flow = latest(start.flow)
         standing = runs.begin(runtime, exec_id, "execution", start.flow, start.input)
     except Refused as refusal:
         if start.parent is None:

@@ -1,5 +1,7 @@
 """The registered flows: every version for ever, and which one is the latest."""
 
+from onceflow.aws.sqs import Stay
+from onceflow.clock import SECOND
 from onceflow.errors import NotFound
 from onceflow.flow.model import Flow
 from onceflow.journal.store import Record, Store
@@ -9,12 +11,14 @@ from onceflow.storage.codec import decode, read, record_of
 _DIRECTORY = "#flows"
 _LATEST = "latest:"
 _BUNDLE = "bundle"
+_QUEUE_CLOCK_SKEW_MS = SECOND
 
 
 class Flows:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._versions: SizedCache[Flow] = SizedCache(4 << 20)
+        self._latest: SizedCache[tuple[str, int]] = SizedCache(1 << 20)  # a version, and a time before it was read
 
     def register(self, flow: Flow) -> None:
         self._store.insert(f"#flow:{flow.name}", flow.version, record_of(flow))
@@ -42,6 +46,18 @@ class Flows:
             raise NotFound(f"the flow {name!r} has no version {version!r}")
         flow = decode(record.raw, Flow, f"version {version} of the flow {name}")
         self.remember(flow, len(record.raw))
+        return flow
+
+    def latest_for(self, name: str, starts: Stay | None) -> Flow:
+        """Every start of a flow would read one item, which DynamoDB serves 3,000 times a second at most.
+
+        A read that was made after a start was sent is fresh enough for it. So once starts queue up, they share reads.
+        """
+        known = self._latest.get(name)
+        if starts and known and starts.sent + _QUEUE_CLOCK_SKEW_MS < known[1]:
+            return self.get(name, known[0])
+        flow = self.get(name)
+        self._latest.put(name, (flow.version, starts.received if starts else 0), 0)
         return flow
 
     def bundled(self) -> list[str]:
