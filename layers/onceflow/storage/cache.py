@@ -10,7 +10,11 @@ _ENTRY_OVERHEAD = 1024
 
 
 class SizedCache(Generic[T]):
-    """Evicts the least recently used. The newest entry stays at any size: its user has it in memory anyway."""
+    """Evicts the least recently used. Past half the room an entry counts as just that, so there is at most one such.
+
+    Its user has it in memory anyway. If it counted in full, each small entry would evict it, and a wide map on a busy
+    stack would be loaded again for each batch of its results.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -32,6 +36,7 @@ class SizedCache(Generic[T]):
             return value
 
     def put(self, key: Hashable, value: T, size: int) -> None:
+        size = min(size, self._max_bytes // 2)
         with self._lock:
             self._bytes += size + _ENTRY_OVERHEAD - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = (value, size + _ENTRY_OVERHEAD)
