@@ -24,6 +24,7 @@ from onceflow.errors import InvalidValue
 MAX_VALUE_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
 
+_CONTAINERS = {dict, list}
 _MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
 _UNSTORABLE_CHARACTER = re.compile("[\x00\ud800-\udfff\ufffe\uffff]")
 
@@ -60,9 +61,9 @@ def parse(
 def copy(value: Any) -> Any:
     """A deep copy of a value that is already in JSON form."""
     if type(value) is dict:
-        return {key: copy(item) for key, item in value.items()}
+        return {key: copy(item) if type(item) in _CONTAINERS else item for key, item in value.items()}
     if type(value) is list:
-        return [copy(item) for item in value]
+        return [copy(item) if type(item) in _CONTAINERS else item for item in value]
     return value
 
 
