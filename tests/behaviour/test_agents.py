@@ -1,9 +1,11 @@
 """Dynamic routes, budgets and the result cache."""
 
+import asyncio
+
 import pytest
 
-from onceflow import Result, Retry
-from tests.behaviour.support import Effects, chain, finish, flow, node, task
+from onceflow import Interrupt, Result, Retry
+from tests.behaviour.support import Effects, chain, finish, flow, node, raises, task
 
 
 def test_a_task_picks_its_next_node(deploy):
@@ -67,3 +69,28 @@ def test_an_item_is_served_from_the_cache_only_if_all_that_it_read_is_the_same(d
     assert finish(stack, input=[2, 3], id="y").output == output
     assert finish(stack, input=[2, 3], id="z").output == output
     assert len(calls) == runs
+
+
+def test_the_cache_never_answers_a_question_for_a_person(deploy):
+    stack = deploy(flow(cached("a")), look=lambda job: job.resumed or raises(Interrupt())(job))
+    finish(stack)
+    stack.client.resume("x", "a")
+    assert (stack.client.wait("x").status, finish(stack, id="y").status) == ("completed", "waiting")
+
+
+def test_a_retry_does_not_start_once_the_budget_is_spent(deploy):
+    calls = Effects()
+    spender = calls.then(raises(Retry(usage={"tokens": 2})))
+    state = finish(deploy(flow(task("a", retry={"delay": "0s"}), budget={"tokens": 1}), a=spender))
+    assert (state.reason, len(calls)) == ("budget_exceeded", 1)
+
+
+def test_a_question_may_come_out_of_a_task_group(deploy):
+    async def ask():
+        raise Interrupt("sure?")
+
+    async def a(job):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ask())
+
+    assert finish(deploy(flow(task("a", safety="read_only")), a=a)).waiting_for[0].payload == "sure?"

@@ -218,3 +218,12 @@ def test_intake_keeps_what_it_cannot_start(deploy):
     stack.client.redrive(causes["no flow"].id)
     stack.settle()
     assert (len(stack.client.dead_letters()), stack.metrics["DeadLetters"]) == (2, 3)
+
+
+def test_a_job_that_an_outsiders_report_has_settled_never_runs(deploy):
+    effects = Effects()
+    stack = deploy(flow(node("m", "map", over="[1, 2]", kind="a")), a=effects.then(lambda job: job.attempt))
+    stack.client.start("f", id="x")
+    stack.client.complete("x", "m#0", 1, 1, "by hand")
+    stack.client.fail("x", "m#1", 2, 1, "busy", retryable=True, reason="a reason of its own")
+    assert (stack.client.wait("x").output, effects.keys) == (["by hand", 2], ["m#1"])

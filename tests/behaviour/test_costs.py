@@ -1,18 +1,15 @@
-"""Calls, write units and bytes. These are the product's promise, so they may not slip."""
-
-import os
+"""Calls, write units, dollars and bytes. These are the product's promise, so they may not slip."""
 
 import pytest
 
-from onceflow import InvalidValue, Result
+from onceflow import Interrupt, InvalidValue, Result
+from onceflow.storage.cache import SizedCache
 from onceflow.testing import local
-from tests.behaviour.support import app_of, chain, finish, flow, loop, node, steps, task
+from tests.behaviour.support import app_of, chain, finish, flow, loop, node, raises, steps, task
+from tests.bench.prices import dollars_a_million
+from tests.bench.work import noise
 
 MESSAGES = {"messages": {"reducer": "append"}}
-
-
-def noise(size):
-    return os.urandom(size // 2).hex()
 
 
 def cost(document, input=None, **functions):
@@ -27,6 +24,11 @@ def cost(document, input=None, **functions):
 
 def traffic(calls):
     return sum(call.request_bytes for call in calls), sum(call.response_bytes for call in calls)
+
+
+def dollars(calls):
+    """For a million, with an allowance of CPU time for each call in place of a measured time."""
+    return dollars_a_million(calls, cpu_seconds=0.002 * len(calls))
 
 
 def hundred_bytes(job):
@@ -49,6 +51,49 @@ def test_a_chain_costs_at_most_1_05_n_plus_12_calls(count):
 def test_a_late_step_costs_what_an_early_one_does():
     early, late = (cost(loop(turns), step=hundred_bytes) for turns in (1000, 2000))
     assert len(late) - len(early) <= 1050 and late.write_units - early.write_units <= 1020
+    assert dollars(late) - dollars(early) <= 0.80 * 1000
+
+
+def test_a_million_runs_of_three_steps_cost_at_most_16_dollars():
+    calls = cost(steps(3), step=hundred_bytes)
+    assert dollars(calls) <= 16 and calls.write_units <= 14
+
+
+def reads_of_the_latest_version(stack):
+    """Delivers the queued starts one at a time, which is the worst case."""
+    reads = []
+
+    def note(call, proceed):
+        reads.extend([call] if call.params.get("Key", {}).get("sk") == {"S": "latest:f"} else [])
+        return proceed()
+
+    with stack.intercept(note):
+        while batch := stack.poller.take(stack.poller.commands[0], limit=1):
+            stack.poller.run(batch)
+    return len(reads)
+
+
+def test_starts_that_queue_up_share_one_read_of_the_latest_version_and_later_ones_see_a_new_one(deploy):
+    stack = deploy(steps(1), step=hundred_bytes)
+    early = [stack.client.start("f", reply=False) for _ in range(5)]
+    stack.clock.move_to(stack.now() + 2000)
+    assert reads_of_the_latest_version(stack) == 1
+    stack.client.register(steps(2))
+    late = stack.client.start("f", reply=False)
+    stack.clock.move_to(stack.now() + 2000)
+    assert reads_of_the_latest_version(stack) == 1
+    assert [len(stack.client.wait(exec_id).results) for exec_id in (*early, late)] == [1, 1, 1, 1, 1, 2]
+
+
+def test_a_cache_keeps_one_outsize_entry_among_small_ones_and_never_two():
+    cache = SizedCache(1 << 20)
+    cache.put("wide map", 1, 50 << 20)
+    for number in range(2000):
+        cache.put(number, 1, 1000)
+        assert cache.get("wide map")
+    assert sum(1 for number in range(2000) if cache.get(number)) * 1000 <= 1 << 19
+    cache.put("another", 1, 50 << 20)
+    assert cache.get("another") and not cache.get("wide map")
 
 
 def appends(size):
@@ -68,6 +113,7 @@ def test_a_map_item_costs_at_most_three_calls_and_its_bytes_are_linear():
     each = flow(node("m", "map", over="input", kind="each"))
     narrow, wide = (cost(each, [noise(20)] * count, each=hundred_bytes) for count in (200, 2000))
     assert len(narrow) <= 3 * 200 and len(wide) <= 3 * 2000
+    assert dollars(narrow) <= 4 * 200 and wide.write_units <= 1.5 * 2000
     assert all(more < 12 * fewer for fewer, more in zip(traffic(narrow), traffic(wide), strict=True))
 
 
@@ -108,3 +154,17 @@ def test_a_value_may_have_32_mb_and_no_more(deploy):
     assert finish(stack, input="x" * (32 * 2**20 - 2)).output == 32 * 2**20 - 2
     with pytest.raises(InvalidValue, match="input"):
         stack.client.start("f", "x" * 32 * 2**20)
+
+
+def test_resuming_each_item_of_a_map_reads_no_more_than_linear_bytes():
+    def read_by_resuming(count):
+        each = flow(node("m", "map", over=f"range({count})", kind="ask", safety="read_only"))
+        with local(app_of(each, ask=lambda job: job.resumed or raises(Interrupt())(job))) as stack:
+            finish(stack)
+            with stack.recording() as calls:
+                for index in range(count):
+                    stack.client.resume("x", "m", key=f"m#{index}", reply=False)
+                    stack.settle()
+        return traffic(calls)[1]
+
+    assert read_by_resuming(40) < 2.3 * read_by_resuming(20)

@@ -184,3 +184,19 @@ def test_of_two_reruns_made_at_once_no_more_than_one_goes_on(deploy, effects):
         stack.client.rerun("x", id="first")
     stack.settle()
     assert effects == ["first/pay"]
+
+
+def test_a_fork_does_not_repeat_the_inner_step_of_a_child_that_is_still_open(deploy, effects):
+    flows = [flow(node("s", "subflow", flow="child")), flow(safe("agent"), name="child")]
+    stack = deploy(flows, agent=lambda job: [job.step("pay", lambda: effects(job)), raises(Interrupt())(job)])
+    finish(stack)
+    with pytest.raises(Rejected, match="has fired: s/x~"):
+        stack.client.fork("x", 1)
+
+
+def test_a_rerun_knows_a_node_that_the_new_version_has_renamed(deploy, effects):
+    stack = deploy(chain(safe("price"), task("charge")), price=repr, charge=effects)
+    finish(stack)
+    stack.client.register(chain(safe("price"), task("charge_card", "charge")))
+    with pytest.raises(Rejected, match="has fired: charge"):
+        stack.client.rerun("x", "price", latest=True)

@@ -249,3 +249,32 @@ def test_a_steps_reconciler_answers_for_the_step(deploy, effects):
 def test_a_steps_retry_does_not_rerun_the_side_effect_around_it(deploy, effects):
     stack = deploy(flow(task("a")), a=effects.then(lambda job: job.step("mail", lambda: raises(Retry())(job))))
     assert (finish(stack, wait="1h").status, len(effects)) == ("halted", 1)
+
+
+def test_a_steps_verdict_does_not_rerun_the_side_effect_around_it(deploy, effects):
+    stack = deploy(flow(task("a")), a=effects.then(lambda job: job.step("pay", lambda: raises(TimeoutError())(job))))
+    finish(stack)
+    stack.client.resolve("x", "a", "done", step="pay")
+    stack.advance("1h")
+    assert ([halt.step for halt in stack.client.get("x").halts], len(effects)) == ([None], 1)
+    stack.client.resolve("x", "a", "done")
+    assert (stack.client.get("x").status, len(effects)) == ("completed", 1)
+
+
+def test_a_step_that_a_verdict_confirms_counts_as_fired(deploy):
+    stack = agent(deploy, lambda job: job.step("pay", lambda: raises(TimeoutError())(job)))
+    finish(stack)
+    stack.client.cancel("x")
+    stack.client.resolve("x", "agent", "done", step="pay")
+    assert stack.client.get("x").uncompensated == {"agent": 1}
+    with pytest.raises(Rejected, match="agent/pay"):
+        stack.client.fork("x", 1)
+
+
+def test_an_effect_that_is_known_to_have_run_counts_as_fired_whatever_the_verdict(deploy):
+    stack = deploy(flow(task("a")), a=lambda job: float("nan"))
+    finish(stack)
+    stack.client.resolve("x", "a", "failed")
+    assert stack.client.get("x").uncompensated == {"a": 1}
+    with pytest.raises(Rejected, match="a/attempt 1"):
+        stack.client.rerun("x")

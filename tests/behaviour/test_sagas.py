@@ -152,3 +152,22 @@ def test_a_cancel_reaches_a_child_that_is_starting_its_own_child(deploy, effects
     assert finish(stack, wait="1h").status == "cancelled"
     assert sorted(effects.keys) == ["charge", "first", "undo:charge", "undo:first"]
     assert {listed.status for listed in stack.client.list()} == {"cancelled"}
+
+
+def test_the_tasks_of_children_that_overlap_are_undone_in_the_reverse_order_of_their_completion(deploy, effects):
+    def child(name, before, after):
+        nap = {"type": "sleep"}
+        return chain(
+            {**nap, "id": "w1", "duration": before}, undoable(name), {**nap, "id": "w2", "duration": after}, name=name
+        )
+
+    parent = flow(
+        node("both", "fanout", branches=["a", "b"], next="j"),
+        node("a", "subflow", flow="first"),
+        node("b", "subflow", flow="second"),
+        node("j", "join", next="z"),
+        task("z", "bad"),
+    )
+    flows = [parent, child("first", "0s", "1m"), child("second", "10s", "0s")]
+    finish(deploy(flows, do=effects, undo=effects, bad=raises(Fail())), wait="2m")
+    assert effects.keys == ["first", "second", "undo:second", "undo:first"]

@@ -100,3 +100,12 @@ def test_the_client_registers_and_removes_schedules_too(deploy):
     stack.client.register(flow(task("a")))
     stack.advance("2d")
     assert len(effects) == 1
+
+
+def test_a_stale_timer_does_not_arm_the_others_again(deploy):
+    each = node("m", "map", over="range(10)", kind="a", retry={"delay": "6m", "max_attempts": 2}, max_failures=10)
+    stack = deploy(chain(node("w", "await", signal="go", timeout="5m"), each), a=raises(Retry()))
+    finish(stack)
+    stack.client.signal("x", "go")
+    stack.advance("5m")
+    assert len(stack.messages(stack.settings.timer_queue_url)) == 10

@@ -77,7 +77,7 @@ def assign(flow: Flow, state: State, work: Work) -> Assignment:
     doubt = undo if work.role == "doubt" else None
     view = None
     if not decides_in_place(state.exec_id, work):
-        view = View(undo.exec_id) if undo else View(state.exec_id, work.seq)
+        view = View(undo.exec_id) if undo else View(state.exec_id, work.seq if work.resume is UNSET else None)
     return Assignment(
         id=f"ask:{work.generation}:{work.attempt}:{work.asked}" if work.halt else job_id(work),
         exec_id=state.exec_id,

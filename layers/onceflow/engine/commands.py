@@ -66,7 +66,7 @@ class Complete(Report, frozen=True, kw_only=True):
     resolution: Resolution | None = None
 
 
-FailReason = Literal["error", "timeout", "invalid_output", "outcome_unknown", "worker_lost", "not_started", "undecided"]
+_FAIL_REASONS = ("timeout", "invalid_output", "outcome_unknown", "worker_lost", "not_started", "undecided")
 
 
 class Fail(Report, frozen=True, kw_only=True):
@@ -74,7 +74,7 @@ class Fail(Report, frozen=True, kw_only=True):
 
     error: str
     retryable: bool
-    reason: FailReason | None = None
+    reason: Name | None = None
     resolution: Resolution | None = None
     uncertain: bool = False  # it raised, but may have taken effect first
     traceback: str | None = None
@@ -82,6 +82,10 @@ class Fail(Report, frozen=True, kw_only=True):
     running_until: int | None = None  # the holder has not stopped, but will have by then
     launch: int | None = None  # with `holder`, keeps a report about one delivery from touching the next
     holder: str | None = None
+
+    @property
+    def known_reason(self) -> str:
+        return self.reason if self.reason and self.reason in _FAIL_REASONS else "error"
 
 
 class Interrupt(Report, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ The state changes in place, so that step 50,000 costs what step 50 does. Nothing
 whatever will be is copied out of it first.
 """
 
+from bisect import insort
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, get_type_hints
 
@@ -255,13 +256,15 @@ def _interrupted(state: State, event: ev.Interrupted) -> None:
 def _resumed(state: State, event: ev.Resumed) -> None:
     work = state.work.pop(event.generation)
     state.generation += 1
-    work.generation, work.seq, work.resume, work.question = state.generation, state.seq + 1, event.value, None
+    work.generation, work.resume, work.question = state.generation, event.value, None
     state.work[work.generation] = work
 
 
 @_folds
 def _child_ended(state: State, event: ev.ChildEnded) -> None:
-    state.undo.extend(event.undo)
+    earliest = state.work[event.generation].undo_after
+    for undo in event.undo:
+        insort(state.undo, replace(undo, at=max(undo.at, earliest)), key=lambda each: each.at)
     state.fired |= event.fired
     _add(state.uncompensated, event.uncompensated)
 

@@ -49,7 +49,8 @@ def decide_fork(
         )
     reopened = [work for work in past.work.values() if work.wanted]
     if not fork.repeat_effects:
-        refuse_repeats(source, cut, reachable(flow, [node.id] if node else resting_on(past)), relatives)
+        ahead = reachable(flow, [node.id] if node else resting_on(past))
+        refuse_repeats(source, cut, [flow.by_id[node_id] for node_id in ahead], relatives)
     inherited = _inherit(past, state.exec_id, flow, now)
     if fork.writes and (problem := writes_problem(inherited, fork.writes)):
         raise Invalid(problem)

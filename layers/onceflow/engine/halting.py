@@ -1,5 +1,7 @@
 """Entering a halt, and when the reconciler is asked about it."""
 
+from msgspec.structs import replace
+
 from onceflow.engine import events as ev
 from onceflow.engine.state import FOREVER, Halt, Work
 from onceflow.engine.turn import Turn
@@ -22,7 +24,6 @@ def halt(
         stopped = work.halt.running_until is not None and running_until is None
         if not stopped and reason in (work.halt.reason, "outcome_unknown"):
             return
-    turn.drop_timer(work.generation)
     details = Halt(
         reason=reason,
         error=clean_text(error),
@@ -31,8 +32,20 @@ def halt(
         step=step,
         running_until=running_until,
     )
+    _enter(turn, work, details)
+
+
+def halt_the_task_itself(turn: Turn, work: Work) -> None:
+    """A retry-safe task runs again once its step is resolved. A side effect may have acted outside that step."""
+    assert work.halt is not None
+    error = f"its step {work.halt.step!r} is resolved, but the task is a side effect too, and cannot run again unasked"
+    _enter(turn, work, replace(work.halt, error=error, at=turn.now, step=None))
+
+
+def _enter(turn: Turn, work: Work, details: Halt) -> None:
+    turn.drop_timer(work.generation)
     turn.emit(ev.Halted(generation=work.generation, key=work.key, halt=details))
-    if reason in ("outcome_unknown", "invalid_output"):
+    if details.reason in ("outcome_unknown", "invalid_output"):
         schedule_reconciler(turn, work)
 
 

@@ -20,7 +20,7 @@ class Source(Struct, frozen=True, kw_only=True):
     exec_id: str
     flow: Flow
     decisions: Callable[[], Iterable[ev.Decision]]
-    open_steps: Callable[[Work], list[str]]  # inner side effects of work that has not reported yet
+    open_steps: Callable[[Work], list[str]]  # what has fired inside a task or child that has not reported yet
     has_effects: Callable[[str], bool]  # whether the child flow of this name, or one below it, has a side effect
 
 
@@ -93,7 +93,7 @@ def resting_on(state: State) -> list[str]:
     return nodes
 
 
-def refuse_repeats(source: Source, cut: Cut, ahead: set[str], relatives: Iterable[Source | str]) -> None:
+def refuse_repeats(source: Source, cut: Cut, ahead: list[Node], relatives: Iterable[Source | str]) -> None:
     """`ahead` is what the fork can reach. A relative that is only an id is still being made, or has been deleted."""
     ending = cut.latest.ending
     undone = [undo.key for undo in cut.state.undo] if ending and ending.status != "completed" else []
@@ -106,13 +106,27 @@ def refuse_repeats(source: Source, cut: Cut, ahead: set[str], relatives: Iterabl
             whole = replay(relative, (1, 0), keeps_group=False)
             problems |= _repeats(relative, whole, ahead, f"the earlier fork {relative.exec_id}")
         else:
-            problems[f"could repeat side effects of the earlier fork {relative}"] = _effectful(source, ahead)
+            problems[f"could repeat side effects of the earlier fork {relative}"] = _effectful(
+                source, _as_known_to(source, ahead)
+            )
     if found := [f"{what}: {_some(names)}" for what, names in problems.items() if names]:
         raise Rejected(f"the fork {'; and '.join(found)}. Set repeat_effects to fork all the same")
 
 
-def _repeats(source: Source, cut: Cut, ahead: set[str], who: str) -> dict[str, list[str]]:
-    latest = cut.latest
+def _as_known_to(source: Source, ahead: list[Node]) -> set[str]:
+    """The ids of these nodes in the source's version of the flow. One that is new there may be an old one, renamed."""
+    renamed = {_what_it_runs(node) for node in ahead if node.id not in source.flow.by_id} - {None}
+    return {node.id for node in ahead} | {node.id for node in source.flow.nodes if _what_it_runs(node) in renamed}
+
+
+def _what_it_runs(node: Node) -> tuple[str, str] | None:
+    if isinstance(node, Task | Map) and node.call:
+        return "kind", node.call.action.kind
+    return ("flow", node.child.flow) if isinstance(node, Subflow | Map) and node.child else None
+
+
+def _repeats(source: Source, cut: Cut, nodes_ahead: list[Node], who: str) -> dict[str, list[str]]:
+    latest, ahead = cut.latest, _as_known_to(source, nodes_ahead)
     to_come = {work.node for work in latest.work.values() if not work.undo} | reachable(source.flow, resting_on(latest))
     return {
         f"could repeat side effects that {who} has fired": [key for key, node in cut.fired.items() if node in ahead],

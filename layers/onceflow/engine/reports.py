@@ -3,8 +3,7 @@
 from onceflow.engine import events as ev
 from onceflow.engine.commands import ChildDone, Complete, Fail, Interrupt, Report
 from onceflow.engine.halting import halt, note_undecided
-from onceflow.engine.limits import REMEMBERED_STEPS
-from onceflow.engine.settling import count_usage, failure_of, give_up, result_problem, succeed
+from onceflow.engine.settling import count_usage, failure_of, give_up, note_steps, result_problem, succeed
 from onceflow.engine.state import State, Work
 from onceflow.engine.turn import Turn
 from onceflow.engine.verdicts import note_late_result, resolve
@@ -26,7 +25,7 @@ def on_complete(turn: Turn, report: Complete) -> None:
     if problem := result_problem(turn, work, report):
         _unusable_result(turn, work, report, problem)
     else:
-        _note_steps(turn, work, report)
+        note_steps(turn, work, report.steps)
         succeed(turn, work, report.output, report.writes, report.next, report.cached)
     return _count_once(turn, before, work, report)
 
@@ -42,7 +41,7 @@ def on_fail(turn: Turn, report: Fail) -> None:
     if report.launch not in (None, work.launch) or report.holder not in (None, work.claim and work.claim.holder):
         return None
     before = len(turn.events)
-    _note_steps(turn, work, report)
+    note_steps(turn, work, report.steps)
     _failed_attempt(turn, work, report)
     return _count_once(turn, before, work, report)
 
@@ -52,7 +51,7 @@ def on_interrupt(turn: Turn, report: Interrupt) -> None:
     if work is None:
         return
     before = len(turn.events)
-    _note_steps(turn, work, report)
+    note_steps(turn, work, report.steps)
     if work.effect:
         halt(turn, work, "outcome_unknown", _INTERRUPT_FIX)
     elif not work.wanted:
@@ -101,15 +100,8 @@ def _count_once(turn: Turn, before: int, work: Work, report: Report) -> None:
         count_usage(turn, report.usage, work.node)
 
 
-def _note_steps(turn: Turn, work: Work, report: Report) -> None:
-    if report.steps:
-        steps = tuple(dict.fromkeys((*work.steps, *(name[:256] for name in report.steps))))[:REMEMBERED_STEPS]
-        if steps != work.steps:
-            turn.emit(ev.Stepped(generation=work.generation, key=work.key, steps=steps))
-
-
 def _unusable_result(turn: Turn, work: Work, report: Report, problem: str) -> None:
-    _note_steps(turn, work, report)
+    note_steps(turn, work, report.steps)
     if work.effect or work.undo:
         halt(turn, work, "invalid_output", f"the effect ran, but its result cannot be used: {problem}")
     else:
@@ -117,7 +109,7 @@ def _unusable_result(turn: Turn, work: Work, report: Report, problem: str) -> No
 
 
 def _failed_attempt(turn: Turn, work: Work, report: Fail) -> None:
-    reason = report.reason or "error"
+    reason = report.known_reason
     doubtful = report.uncertain or reason in ("timeout", "worker_lost")
     if reason == "outcome_unknown" or (doubtful and work.effect):
         halt(

@@ -1,6 +1,6 @@
 """What follows once the outcome of some work is known, whoever reported it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from onceflow.engine import events as ev
 from onceflow.engine.channels import usage_problem, writes_problem
 from onceflow.engine.commands import Complete
 from onceflow.engine.ending import fail_execution, route_failure
+from onceflow.engine.limits import REMEMBERED_STEPS
 from onceflow.engine.state import Failure, Work
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import call_of, undo_for
@@ -29,6 +30,12 @@ def result_problem(turn: Turn, work: Work, result: Complete) -> str | None:
     if call and call.output_schema is not None:
         return check_output(call.output_schema, result.output)
     return None
+
+
+def note_steps(turn: Turn, work: Work, fired: Iterable[str]) -> None:
+    steps = tuple(dict.fromkeys((*work.steps, *(name[:256] for name in fired))))[:REMEMBERED_STEPS]
+    if steps != work.steps:
+        turn.emit(ev.Stepped(generation=work.generation, key=work.key, steps=steps))
 
 
 def count_usage(turn: Turn, usage: Mapping[str, float] | None, node: str) -> None:

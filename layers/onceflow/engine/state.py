@@ -80,6 +80,7 @@ class Undo(Value, frozen=True, kw_only=True):
     meta: dict[str, Any] = {}
     index: int | None = None
     item: Any = None
+    at: int = 0
     unknown: bool = False  # nobody knows whether the task took effect
 
 
@@ -131,6 +132,7 @@ class Work(Struct, kw_only=True, omit_defaults=True):
     lane: str | None = None
     cache_key: str | None = None
     child_id: str | None = None
+    undo_after: int = 0  # a child's tasks are newer than this, whatever its clock says
     undo: Undo | None = None
     claim: Claim | None = None
     halt: Halt | None = None

@@ -20,7 +20,7 @@ def on_timer(turn: Turn, due: TimerDue) -> None:
     state = turn.state
     timer = find_timer(state, due.timer_id)
     if timer is None or turn.now < timer.due:
-        return  # like any command that changes nothing, an early one makes the handler arm the timer again
+        return
     turn.emit(ev.TimerFired(timer=timer))
     if timer.purpose == "expire":
         turn.emit(ev.Removed(how=turn.flow.on_expire))

@@ -3,8 +3,8 @@
 from onceflow.clock import to_iso
 from onceflow.engine import events as ev
 from onceflow.engine.commands import RECONCILER, Complete, Fail, Resolution
-from onceflow.engine.halting import note_undecided
-from onceflow.engine.settling import count_usage, give_up, result_problem, succeed
+from onceflow.engine.halting import halt_the_task_itself, note_undecided
+from onceflow.engine.settling import count_usage, give_up, note_steps, result_problem, succeed
 from onceflow.engine.state import FOREVER, Outcome, State, Verdict, Work, verdict_id
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import drop, launch
@@ -81,7 +81,13 @@ def _apply(turn: Turn, work: Work, report: Complete | Fail, resolution: Resoluti
         expects_result=work.halt.reason == "outcome_unknown" and not work.halt.step,
     )
     turn.emit(ev.Resolved(verdict=verdict))
-    if resolution.step or verdict.outcome == "retry":
+    if work.halt.step and verdict.outcome == "done":
+        note_steps(turn, work, [work.halt.step])
+    elif work.halt.reason == "invalid_output" and verdict.outcome != "done":
+        note_steps(turn, work, [f"attempt {work.attempt}"])  # it is known to have run, whatever the verdict
+    if resolution.step and work.effect:
+        halt_the_task_itself(turn, work)
+    elif resolution.step or verdict.outcome == "retry":
         if work.wanted and work.role != "doubt":
             launch(turn, work, attempt=work.attempt + 1)
         else:
@@ -103,7 +109,7 @@ def note_late_result(turn: Turn, report: Complete | Fail) -> None:
         contradicts = verdict.outcome != "done" or verdict.digest not in (None, _digest(report))
     elif report.reason == "invalid_output":
         contradicts = verdict.outcome != "done"
-    elif report.reason in (None, "error") and not report.uncertain:
+    elif report.known_reason == "error" and not report.uncertain:
         error = clean_text(report.error)
         contradicts = verdict.outcome == "done"
     else:

@@ -46,8 +46,13 @@ def undo_for(turn: Turn, work: Work, *, unknown: bool = False) -> Undo | None:
         meta=call.meta,
         index=work.index if work.role == "item" else None,
         item=work.item,
+        at=max(turn.now, _newest_undo_at(turn)),
         unknown=unknown,
     )
+
+
+def _newest_undo_at(turn: Turn) -> int:
+    return turn.state.undo[-1].at if turn.state.undo else 0
 
 
 def child_id(parent_id: str, generation: int) -> str:
@@ -68,6 +73,7 @@ def open_work(turn: Turn, node: Task | Subflow | Map, index: int | None = None, 
     call = None if isinstance(node, Subflow) else node.call
     if call is None:
         work.phase, work.child_id = "child", child_id(state.exec_id, generation)
+        work.undo_after = _newest_undo_at(turn)
         turn.emit(ev.Opened(work=work))
         return
     work.effect = call.action.safety == "side_effect"

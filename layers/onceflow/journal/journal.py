@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import orjson
@@ -19,7 +19,7 @@ from onceflow.journal.record import Record, unreadable
 from onceflow.journal.steplog import StepLog, StepStatus, side_effects
 from onceflow.journal.store import Store
 from onceflow.journal.verdicts import Outcome, Verdict
-from onceflow.values import marshal, normalize, same_json
+from onceflow.values import marshal, normalize, parse, same_json
 
 LONGEST_INVOCATION = 15 * MINUTE
 
@@ -68,6 +68,8 @@ class Journal:
     def begin(self, run_id: str, start: RunStart, *, child: bool = False) -> Begun:
         """Records how the run starts, or checks `start` against the record."""
         check_run_id(run_id, child=child)
+        if isinstance(start.input, bytes):  # JSON text, as `marshal` gives it
+            start = replace(start, input=parse(start.input, "input"))
         ours = {name: normalize(getattr(start, name), name) for name in ("kind", "flow", "saga", "input")}
         created, stored = self.store.insert(run_id, RUN_START, Record.from_raw(orjson.dumps(ours)))
         if created:

@@ -83,7 +83,8 @@ class Draft:
         if work.child_id:
             called_off = unsent or withdraw_child(self.runtime, work.child_id)
             return ChildDone(child_id=work.child_id, status="cancelled") if called_off else None
-        if work.phase == "queued" and (unsent or claims.void(exec_id, job_id(work)).void):
+        claimed_here = work.claim and any(type(e) is ev.Launched and e.claim is work.claim for e in self.events)
+        if claimed_here or (work.phase == "queued" and (unsent or claims.void(exec_id, job_id(work)).void)):
             return not_started(work.key, work.generation, work.attempt, work.launch)
         if work.halt is None or work.halt.running_until:
             claims.ask_to_stop(exec_id, job_id(work))

@@ -1,7 +1,7 @@
 """The handler of `fork`: it gathers what the engine must know of the source and its other forks, and takes the id."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
@@ -64,18 +64,22 @@ def _relatives(runtime: Runtime, family: str, exec_id: str) -> Iterator[Source |
             yield _source(runtime, head)
 
 
+def _open_steps(runtime: Runtime, exec_id: str, work: Work) -> list[str]:
+    if work.child_id:
+        child = runtime.log.take(work.child_id).state
+        fired = child.fired or any(_open_steps(runtime, child.exec_id, inner) for inner in child.work.values())
+        return [child.exec_id] if fired else []
+    statuses = runtime.journal.steps_of_scope(exec_id, step_scope(work.visit, work.key))
+    return [status.name for status in statuses if status.state in ("done", "open")]
+
+
 def _source(runtime: Runtime, head: Head) -> Source:
     exec_id = head.state.exec_id
-
-    def open_steps(work: Work) -> list[str]:
-        statuses = runtime.journal.steps_of_scope(exec_id, step_scope(work.visit, work.key))
-        return [status.name for status in statuses if status.state in ("done", "open")]
-
     return Source(
         exec_id=exec_id,
         flow=runtime.flows.get(head.state.flow, head.state.version),
         decisions=lambda: runtime.log.decisions(head),
-        open_steps=open_steps,
+        open_steps=partial(_open_steps, runtime, exec_id),
         has_effects=cache(lambda name: _has_effects(runtime, name, set())),
     )
 

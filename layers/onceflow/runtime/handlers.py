@@ -1,4 +1,4 @@
-"""One handler per command type. Each adds its command to a draft, and says whether that changed anything."""
+"""One handler per command type. Each adds its command to a draft, and returns False if it was a repeat."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +8,20 @@ from msgspec.structs import replace
 from onceflow.clock import DAY
 from onceflow.engine import commands as cmd
 from onceflow.engine.assignment import job_id, step_scope
-from onceflow.engine.state import Work
+from onceflow.engine.state import Timer, Work
 from onceflow.engine.timers import find_timer
 from onceflow.engine.verdicts import halted_work, outcome_of
 from onceflow.errors import Conflict, NotFound, Refused
 from onceflow.runtime.draft import Draft
+from onceflow.storage.timers import TimerMessage
 
 _UNCLAIMED_LIMIT_MS = DAY
 
 
-def handle_report(draft: Draft, command: cmd.Command, report: cmd.Complete | cmd.Fail) -> bool:
-    if report.resolution:
+def handle_report(draft: Draft, command: cmd.Command, report: cmd.Complete | cmd.Fail | cmd.Interrupt) -> bool:
+    if isinstance(report, cmd.Interrupt) or report.resolution is None:
+        _void_if_unclaimed(draft, command, report)
+    else:
         try:
             work = halted_work(draft.state, report, report.resolution, draft.now)
         except Refused:
@@ -26,6 +29,19 @@ def handle_report(draft: Draft, command: cmd.Command, report: cmd.Complete | cmd
         if work:
             _resolve_step(draft, work, report, report.resolution)
     return draft.decide(command)
+
+
+def _void_if_unclaimed(draft: Draft, command: cmd.Command, report: cmd.Report) -> None:
+    """A holder names its report after its job. Anyone else's must keep the job from running once it is settled."""
+    work = draft.state.work.get(report.generation)
+    from_a_holder = command.id.startswith(f"job:{report.generation}:{report.attempt}:")
+    if (
+        work
+        and work.phase == "queued"
+        and (work.key, work.attempt) == (report.key, report.attempt)
+        and not from_a_holder
+    ):
+        draft.runtime.claims.void(draft.state.exec_id, job_id(work))
 
 
 def _resolve_step(draft: Draft, work: Work, report: cmd.Complete | cmd.Fail, resolution: cmd.Resolution) -> None:
@@ -57,10 +73,17 @@ def _resolve_step(draft: Draft, work: Work, report: cmd.Complete | cmd.Fail, res
 
 
 def handle_timer(draft: Draft, command: cmd.Command, due: cmd.TimerDue) -> bool:
-    """Only its claim tells whether a routed job has begun, and since when."""
+    """A timer never counts as a repeat: sending what is owed would arm the others again, and theirs would multiply."""
     timer = find_timer(draft.state, due.timer_id)
-    if timer is None or timer.purpose != "deadline":
-        return draft.decide(command)
+    if timer and draft.now < timer.due:
+        draft.runtime.timers.arm([TimerMessage(exec_id=command.exec_id, timer_id=timer.id, due=timer.due)])
+    elif timer:
+        draft.decide(_with_its_claim(draft, command, due, timer) if timer.purpose == "deadline" else command)
+    return True
+
+
+def _with_its_claim(draft: Draft, command: cmd.Command, due: cmd.TimerDue, timer: Timer) -> cmd.Command:
+    """Only its claim tells whether a routed job has begun, and since when."""
     work = draft.state.work[timer.owner]
     claims, exec_id = draft.runtime.claims, draft.state.exec_id
     overdue = draft.now - (work.queued_at or draft.now) >= _UNCLAIMED_LIMIT_MS
@@ -69,7 +92,7 @@ def handle_timer(draft: Draft, command: cmd.Command, due: cmd.TimerDue) -> bool:
     if claim and claim.void:
         error = "no worker took the job from its queue within a day"
         data = cmd.Fail(key=work.key, generation=work.generation, attempt=work.attempt, error=error, retryable=True)
-    return draft.decide(replace(command, data=data))
+    return replace(command, data=data)
 
 
 def handle_by_engine(draft: Draft, command: cmd.Command, data: cmd.Data) -> bool:
@@ -82,7 +105,7 @@ HANDLERS: dict[str, Callable[[Draft, cmd.Command, Any], bool]] = {
     "complete": handle_report,
     "fail": handle_report,
     "timer": handle_timer,
-    "interrupt": handle_by_engine,
+    "interrupt": handle_report,
     "resume": handle_by_engine,
     "signal": handle_by_engine,
     "cancel": handle_by_engine,

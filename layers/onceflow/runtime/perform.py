@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from onceflow.engine import effects as fx
-from onceflow.engine.assignment import Assignment
+from onceflow.engine.assignment import Assignment, View
 from onceflow.engine.state import State, Timer, variables
 from onceflow.engine.timers import find_timer
 from onceflow.runtime.context import Runtime
@@ -70,10 +70,11 @@ def _send_jobs(runtime: Runtime, state: State, sends: list[fx.SendJob], resend: 
 
 def _context(runtime: Runtime, live: State, job: Assignment) -> dict[str, Any]:
     """The variables for a worker that reads no log. The items of a map share one copy of a large context."""
-    key = ("context", live.exec_id, job.view)
-    if job.view and (known := runtime.per_view.get(key)) and runtime.clock() < known[1]:
+    view = job.view if job.view and job.view != View(live.exec_id) else None
+    key = ("context", live.exec_id, view)
+    if view and (known := runtime.per_view.get(key)) and runtime.clock() < known[1]:
         return dict(known[0])
-    seen = variables(state_seen_by(runtime, job) if job.view else live)
+    seen = variables(state_seen_by(runtime, job) if view else live)
     raw = encode(seen)
     if len(raw) <= _INLINE_CONTEXT_BYTES:
         return {"context": seen}

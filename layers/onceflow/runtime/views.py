@@ -6,11 +6,14 @@ from onceflow.runtime.context import Runtime
 
 
 def state_seen_by(runtime: Runtime, job: Assignment) -> State:
-    """For a parallel task, the state in which its group opened. For a child's compensator, the child's final state.
+    """For a parallel task, the state in which its group opened or, once it is resumed, the latest.
 
-    Once that child is deleted, its compensator has only `job.output` and `job.item`.
+    A child's compensator sees the child's final state. Once that child is deleted, it has only `job.output`
+    and `job.item`.
     """
     assert job.view is not None
     if job.view.seq is not None:
         return runtime.log.view(job.view.exec_id, job.view.seq)
-    return runtime.log.take(job.view.exec_id).state
+    head = runtime.log.take(job.view.exec_id)
+    runtime.log.keep(head)  # only a later `take` changes it
+    return head.state

@@ -35,7 +35,15 @@ def call(function: TaskFunction, job: Job) -> Any:
         except asyncio.CancelledError as error:
             raise RuntimeError("the task was cancelled by asyncio") from error
 
-    return asyncio.run(wait(value))
+    try:
+        return asyncio.run(wait(value))
+    except BaseExceptionGroup as group:  # as a TaskGroup raises
+        signals: BaseException | None = group.subgroup((errors.Interrupt, Stopped))
+        if signals is None:
+            raise
+        while isinstance(signals, BaseExceptionGroup):
+            signals = signals.exceptions[0]
+        raise signals from None
 
 
 def report_of_task(task: Registration, assignment: Assignment, job: Job) -> TaskReport:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec import UNSET
+
 from onceflow.engine.assignment import Assignment
 from onceflow.engine.commands import Complete
 from onceflow.engine.state import SHARED_VARIABLES, State
@@ -46,8 +48,9 @@ class CacheKeys:
     def _key(self, names: tuple[str, ...]) -> str:
         job, state = self._job, self._state
         own = job.cache_key or [job.item, job.index if names else None]
+        answer = [] if job.resume is UNSET else [job.resume]
         values = [self._digest(name) for name in names]
-        return fingerprint([state.flow, state.version, job.node, own, job_value("resume", job, state), values])
+        return fingerprint([state.flow, state.version, job.node, own, answer, values])
 
     def _digest(self, name: str) -> str:
         """Hashing the same large input for every item would make a map quadratic."""
