@@ -117,6 +117,16 @@ def test_a_map_item_costs_at_most_three_calls_and_its_bytes_are_linear():
     assert all(more < 12 * fewer for fewer, more in zip(traffic(narrow), traffic(wide), strict=True))
 
 
+def test_a_map_item_whose_result_comes_alone_costs_at_most_five_calls(deploy):
+    stack = deploy(flow(node("m", "map", over="range(200)", kind="each")), each=hundred_bytes, audit=False)
+    with stack.recording() as calls:
+        stack.client.start("f", id="x", reply=False)
+        while ready := stack.poller.deliverable():
+            stack.poller.run(stack.poller.take(min(ready, key=lambda source: source.function.name), limit=1))
+    assert calls.invocations.count("commands") == 201 and stack.client.get("x").status == "completed"
+    assert len(calls) <= 5 * 200 and dollars(calls) <= 5.50 * 200
+
+
 def test_resuming_with_a_cold_cache_reads_a_snapshot_and_not_the_history(deploy):
     turns = loop(3000)
     turns["nodes"][1]["rules"][1]["to"] = "w"
