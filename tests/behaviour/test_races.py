@@ -7,6 +7,7 @@ import pytest
 from onceflow import NotFound, Retry
 from onceflow.engine.state import FOREVER
 from onceflow.journal import Record
+from onceflow.testing import Crash
 from tests.behaviour.support import (
     chain,
     crashing,
@@ -143,3 +144,30 @@ def test_a_quarantine_leaves_no_row_of_a_deleted_execution(deploy):
     with pytest.raises(NotFound, match="deleted"):
         stack.client.redispatch("x")
     assert "index" not in stored_names(stack, "x")
+
+
+def test_a_redispatch_that_keeps_dying_takes_its_execution_off_no_list(deploy):
+    stack = deploy(flow(task("a", "unknown")), audit=False)
+    finish(stack)
+
+    def dying(call, proceed):
+        if call.function == "commands" and call.operation == "Query":
+            raise Crash
+        return proceed()
+
+    with stack.intercept(dying):
+        stack.client.redispatch("x", reply=False)
+        stack.advance("1h")
+    assert quarantined(stack) == ["x"]
+
+
+def test_a_refused_redispatch_that_comes_again_lifts_nothing(deploy):
+    stack = deploy(flow(task("a", "unknown")))
+    finish(stack)
+    stack.client.redispatch("x", reply=False)
+    batch = stack.poller.take(stack.poller.commands[0])
+    with failing(stack, lambda call: call.operation == "SendMessage"):
+        stack.poller.run(batch)
+        stack.advance("1m")
+    stack.poller.run(batch.duplicate())
+    assert stack.client.get("x").status == "quarantined"

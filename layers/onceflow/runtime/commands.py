@@ -18,7 +18,6 @@ from onceflow.runtime.parking import refuse
 from onceflow.runtime.perform import perform
 from onceflow.runtime.removal import PURGE_TIMER, purge
 from onceflow.runtime.starting import draft_start
-from onceflow.storage.index import INDEX
 from onceflow.storage.log import Head, missing
 from onceflow.storage.notes import Answer
 from onceflow.wire import Address, write_command
@@ -48,7 +47,7 @@ class Desk:
 
     def decide_together(self, deliveries: Sequence[Delivery], resend: str | None = None) -> None:
         """The deliveries are for one execution, and share one write. A `start` or `fork` comes alone."""
-        deliveries = [delivery for delivery in deliveries if not self._was_refused(delivery)]
+        deliveries = [delivery for delivery in deliveries if not self.was_refused(delivery)]
         if not deliveries:
             return
         for losses in range(1, _TRIES + 1):
@@ -56,7 +55,7 @@ class Desk:
                 return
         raise Contended(f"a worker kept winning the race for the log of {deliveries[0].command.exec_id}")
 
-    def _was_refused(self, delivery: Delivery) -> bool:
+    def was_refused(self, delivery: Delivery) -> bool:
         """A refusal leaves nothing in the log, and the state may have moved on since. It must stand all the same."""
         command = delivery.command
         if not delivery.redelivered:
@@ -80,8 +79,8 @@ class Desk:
             self._park_behind(deliveries)
             return True
         if not head.state.seq and isinstance(opened, Head):
-            if resend and head.tombstone:
-                runtime.store.delete(first.exec_id, INDEX)  # it was there only to list the quarantine
+            if resend:
+                runtime.index.forget(first.exec_id)
             for delivery in deliveries:
                 self._answer(delivery, 0 if creates or self._is_harmless(head, delivery.command) else missing(head))
             return True

@@ -19,6 +19,8 @@ def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> 
     exec_id = command.exec_id
     desk = Desk(runtime, replaying=True)
     resend = context.aws_request_id
+    if desk.was_refused(delivery):
+        return None  # it would lift the quarantine, and then send nothing
     try:
         runtime.letters.lift_quarantine(exec_id)
         for letter in runtime.letters.parked(exec_id):

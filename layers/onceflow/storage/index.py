@@ -92,14 +92,22 @@ class Index:
         )
 
     def release(self, exec_id: str) -> None:
-        """Takes it off the lists by status, until the next `update`."""
+        """It stays listed as quarantined until the next `update`, so that no crash takes it off every list."""
         client = self._clients.dynamodb
         with suppress(client.exceptions.ConditionalCheckFailedException):
             client.update_item(
                 TableName=self._settings.table,
                 Key=self._key(exec_id),
-                UpdateExpression="REMOVE held, status_shard",
+                UpdateExpression="REMOVE held",
                 ConditionExpression="attribute_exists(held)",
+            )
+
+    def forget(self, exec_id: str) -> None:
+        """For an execution with no state, whose row was there only to list its quarantine."""
+        client = self._clients.dynamodb
+        with suppress(client.exceptions.ConditionalCheckFailedException):
+            client.delete_item(
+                TableName=self._settings.table, Key=self._key(exec_id), ConditionExpression="attribute_not_exists(held)"
             )
 
 
