@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "layers" / "onceflow"
 # A part may import those on earlier lines, and those on its own.
 LAYERS = [
-    {"errors", "clock", "ids", "values", "bundle"},
+    {"errors", "clock", "ids", "values", "terms", "bundle"},
     {"flow", "aws"},
     {"engine", "journal"},
     {"wire", "job"},
@@ -20,8 +20,8 @@ LAYERS = [
     {"cli", "__init__", "__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-ALLOWED_IN_THE_ENGINE = {"collections", "math", "typing", "msgspec"}
-PURE_PARTS = {"engine", "flow", "errors", "clock", "values"}
+ALLOWED_IN_THE_ENGINE = {"bisect", "collections", "math", "typing", "msgspec"}
+PURE_PARTS = {"engine", "flow", "errors", "clock", "values", "terms"}
 
 
 def imports(part):

@@ -8,8 +8,9 @@ from typing import Any, Protocol
 from msgspec import UNSET
 
 from onceflow.engine.assignment import Assignment
-from onceflow.engine.state import SHARED_VARIABLES, State
-from onceflow.flow.model import Safety
+from onceflow.engine.state import State
+from onceflow.flow.model import FLOW_VARIABLES
+from onceflow.terms import Safety
 from onceflow.values import copy
 
 
@@ -34,7 +35,7 @@ class Controls(Protocol):
 
 
 _OWN_VALUES = ("meta", "item", "index", "output", "resume")
-VALUES = (*SHARED_VARIABLES, *_OWN_VALUES)
+VALUES = (*FLOW_VARIABLES, *_OWN_VALUES)
 
 
 def job_value(name: str, assignment: Assignment, state: State) -> Any:

@@ -12,6 +12,7 @@ import hashlib
 import json
 import math
 import re
+import traceback
 import uuid
 from collections import Counter
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ MAX_VALUE_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
 
 _CONTAINERS = {dict, list}
-_MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
+MIN_INT, MAX_INT = -(2**63), 2**64 - 1
 _UNSTORABLE_CHARACTER = re.compile("[\x00\ud800-\udfff\ufffe\uffff]")
 
 
@@ -81,6 +82,10 @@ def clean_text(text: str, limit: int = 4096) -> str:
     return _UNSTORABLE_CHARACTER.sub("\ufffd", text)
 
 
+def describe_error(error: BaseException) -> str:
+    return clean_text("".join(traceback.format_exception_only(error)).strip())
+
+
 def same_json(a: bytes | str, b: bytes | str) -> bool:
     """Whether two JSON texts are one value. A text that is invalid or ambiguous equals only the same bytes."""
     a, b = _utf8(a), _utf8(b)
@@ -127,7 +132,7 @@ class _Walk:
         if kind is str:
             return self._text(value)
         if kind is int:
-            if not _MIN_INT <= value <= _MAX_INT:
+            if not MIN_INT <= value <= MAX_INT:
                 raise _Unfit("is an integer past 64 bits, which would lose digits; use a string")
             return value
         if kind is dict or kind is list:
@@ -250,7 +255,7 @@ def _whole_floats_as_ints(value: Any) -> Any:
         return {key: _whole_floats_as_ints(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_whole_floats_as_ints(item) for item in value]
-    if type(value) is float and value.is_integer() and _MIN_INT <= value <= _MAX_INT:
+    if type(value) is float and value.is_integer() and MIN_INT <= value <= MAX_INT:
         return int(value)
     return value
 

@@ -127,8 +127,6 @@ def test_graph():
     assert graph.reachable(FLOW, [FLOW.start]) == set(FLOW.by_id) - {"unreached"}
     assert [action.kind for _, action in graph.actions(FLOW)] == ["price", "reserve", "release", "charge", "refund"]
     assert graph.child_flows(FLOW) == {"audit", "ship"}
-    assert graph.is_saga(FLOW)
-    assert not graph.is_saga(build_flow(small()))
     assert ("review", "$end", "timeout", "on_timeout") in graph.edges(FLOW)
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Generic, TypeVar
 from msgspec import Meta, Struct, field
 
 from onceflow.engine.commands import Data, Name, Positive
-from onceflow.engine.state import Outcome, Status
+from onceflow.engine.state import Status
 from onceflow.storage.letters import Letter
 from onceflow.storage.listing import MAX_PAGE
+from onceflow.terms import Outcome
 
 T = TypeVar("T")
 

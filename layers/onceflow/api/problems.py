@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 
 from onceflow.api.forms import Problem
 from onceflow.api.sizes import TooLarge
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.errors import InvalidValue, OnceflowError, Refused, UnreadableRecord
 from onceflow.flow.problems import FlowError
 from onceflow.values import clean_text

@@ -3,16 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from botocore.exceptions import BotoCoreError, ClientError
 from msgspec import Struct
 
-from onceflow.aws.clients import Clients
+from onceflow.aws.clients import AWS_ERRORS, Clients
 from onceflow.errors import OnceflowError
 
 if TYPE_CHECKING:
     from mypy_boto3_sqs.type_defs import SendMessageBatchRequestEntryTypeDef
 
-AWS_ERRORS = (BotoCoreError, ClientError)
 MAX_BODY_BYTES = 96 * 1024  # ten of them, with attributes, stay under the 1 MiB that a batch may hold
 _BATCH_SIZE = 10
 _BATCH_TRIES = 3

@@ -105,6 +105,7 @@ def graph(
     ] = None,
 ) -> None:
     """Draw a flow as a Mermaid diagram."""
+    from onceflow.flow.document import FLOW_SUFFIXES
     from onceflow.flow.graph import mermaid
     from onceflow.flow.reader import read_flow
 
@@ -112,7 +113,7 @@ def graph(
         raise Invalid("only a stack keeps versions, so --version needs --stack")
     if target.stack:
         found = target.client.flow(flow, version)
-    elif Path(flow).is_file() or flow.lower().endswith((".yaml", ".yml", ".json")):
+    elif Path(flow).is_file() or flow.lower().endswith(FLOW_SUFFIXES):
         found = read_flow(flow)
     else:
         with prints_to_stderr():

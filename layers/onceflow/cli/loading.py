@@ -15,6 +15,7 @@ from types import ModuleType
 import onceflow
 from onceflow.app import App
 from onceflow.errors import ConfigError, OnceflowError
+from onceflow.flow.document import FLOW_SUFFIXES
 
 _NOT_THE_USERS = {Path(sysconfig.get_path("stdlib")).resolve(), Path(onceflow.__file__).resolve().parent}
 
@@ -95,7 +96,7 @@ class AppLoader:
         self._code.update(self._own_modules().values())
         files = {*self._code, *self.path.parent.glob("*.py"), *self._flow_paths}
         for folder in self._flow_paths:
-            files.update(file for file in folder.rglob("*") if file.suffix.lower() in (".yaml", ".yml", ".json"))
+            files.update(file for file in folder.rglob("*") if file.suffix.lower() in FLOW_SUFFIXES)
         stamps = {}
         for file in files:
             with suppress(OSError):

@@ -8,11 +8,10 @@ from onceflow.aws.settings import Settings
 from onceflow.cli.connections import Connection
 from onceflow.client import Client, Summary
 from onceflow.client.views import FINAL_STATUSES
-from onceflow.clock import SECOND
 from onceflow.engine.state import State
 from onceflow.errors import NotFound, UnreadableRecord
 from onceflow.flow.graph import actions, child_flows, reachable
-from onceflow.flow.model import WORKER_MARGIN_MS, Action, Flow, Map, Subflow
+from onceflow.flow.model import Action, Flow, Map, Subflow, fits_worker
 from onceflow.flow.problems import Problem
 from onceflow.storage.listing import MAX_PAGE, STATUSES
 from onceflow.storage.resources import Resources
@@ -27,7 +26,7 @@ def stranded(connection: Connection, app: App, settings: Settings) -> Iterator[P
             return None
         if action.kind not in app.tasks:
             return f"a function for the kind {action.kind!r}"
-        fits = action.timeout_ms + WORKER_MARGIN_MS <= settings.worker_timeout * SECOND
+        fits = fits_worker(action.timeout_ms, settings.worker_timeout)
         return None if fits else f"a longer worker timeout for the kind {action.kind!r}"
 
     @cache

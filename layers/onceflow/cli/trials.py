@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.client import Client, Execution
 from onceflow.client.views import FINAL_STATUSES
 from onceflow.client.waiting import Backoff

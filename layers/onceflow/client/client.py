@@ -3,7 +3,7 @@
 import getpass
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, get_args
 
 import boto3
 from botocore.exceptions import ClientError
@@ -14,8 +14,9 @@ from onceflow.aws.settings import Settings
 from onceflow.aws.sqs import Outgoing
 from onceflow.client.sending import Delivery, Options, Sender, new_id
 from onceflow.engine.commands import RECONCILER
-from onceflow.engine.state import Outcome, State, Verdict, Work
+from onceflow.engine.state import State, Verdict, Work
 from onceflow.errors import ConfigError, Conflict, Invalid, NotFound, Rejected
+from onceflow.terms import Outcome
 from onceflow.values import parse
 from onceflow.wire import read_command
 
@@ -97,7 +98,7 @@ class Client(Sender):
         The halt's `generation` and `attempt` keep a repeated call from ending a later halt. `force` vouches that
         the holder has stopped.
         """
-        if outcome not in ("done", "retry", "failed"):
+        if outcome not in get_args(Outcome):
             raise Invalid(f"the outcome must be done, retry or failed, not {outcome!r}")
         if outcome != "done" and (output, writes, next) != (None, None, None):
             raise Invalid("only the outcome done takes an output, writes or next")

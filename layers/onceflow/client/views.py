@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -12,13 +12,14 @@ from onceflow.clock import to_datetime
 from onceflow.engine.assignment import idempotency_key_of
 from onceflow.engine.commands import RECONCILER
 from onceflow.engine.events import Decision
-from onceflow.engine.state import EXECUTION, Group, Outcome, State, Status, Work, variables
+from onceflow.engine.state import EXECUTION, FinalStatus, Group, State, Status, Work, variables
 from onceflow.storage.listing import Listed
 from onceflow.storage.log import Quarantine
+from onceflow.terms import Outcome
 from onceflow.values import copy
 
 T = TypeVar("T")
-FINAL_STATUSES: tuple[Status, ...] = ("completed", "failed", "cancelled")
+FINAL_STATUSES: tuple[Status, ...] = get_args(FinalStatus)
 
 
 class Page(list[T], Generic[T]):

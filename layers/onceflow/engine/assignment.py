@@ -6,7 +6,8 @@ from msgspec import UNSET, Struct
 
 from onceflow.engine.state import State, Work
 from onceflow.engine.work import action_of, call_of, decides_in_place
-from onceflow.flow.model import Flow, Safety
+from onceflow.flow.model import Flow
+from onceflow.terms import Safety
 from onceflow.values import fingerprint
 
 

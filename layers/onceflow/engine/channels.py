@@ -6,6 +6,7 @@ from typing import Any
 
 from onceflow.engine.state import State
 from onceflow.flow.model import Reducer
+from onceflow.values import MAX_INT, MIN_INT
 
 
 def reduce(reducer: Reducer, current: Any, value: Any) -> Any:
@@ -24,7 +25,7 @@ def is_number(value: Any) -> bool:
 
 
 def _overflows(total: float) -> bool:
-    return not -(2**63) <= total < 2**64 if isinstance(total, int) else not math.isfinite(total)
+    return not MIN_INT <= total <= MAX_INT if isinstance(total, int) else not math.isfinite(total)
 
 
 def writes_problem(state: State, writes: Mapping[str, Any]) -> str | None:

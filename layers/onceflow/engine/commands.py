@@ -1,10 +1,10 @@
 """The thirteen commands, as the wire protocol spells them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from onceflow.engine.state import Parent, Undo
+from onceflow.engine.state import FinalStatus, Parent, Undo
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -134,7 +134,7 @@ class ChildDone(Data, frozen=True, kw_only=True):
     """A child reports to its parent."""
 
     child_id: Name
-    status: Literal["completed", "failed", "cancelled"]
+    status: FinalStatus
     output: Any = None
     error: str | None = None
     counters: Amounts | None = None

@@ -6,12 +6,12 @@ from msgspec import UNSET
 
 from onceflow.engine import events as ev
 from onceflow.engine.ending import route_failure
-from onceflow.engine.limits import MAX_MAP_ITEMS, MAX_OPEN_ITEMS
+from onceflow.engine.limits import MAX_OPEN_ITEMS
 from onceflow.engine.state import Failure, Group
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import open_work, withdraw
 from onceflow.flow.expressions import ExpressionError
-from onceflow.flow.model import Fanout, Join, Map, Subflow, Task
+from onceflow.flow.model import MAX_MAP_ITEMS, Fanout, Join, Map, Subflow, Task
 from onceflow.values import copy
 
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from onceflow.engine import events as ev
+from onceflow.engine.limits import MAX_TRACEBACK_CHARS
 from onceflow.engine.state import FOREVER, Halt, Work
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import action_of, doubled
@@ -28,7 +29,7 @@ def halt(
         reason=reason,
         error=clean_text(error),
         at=turn.now,
-        traceback=traceback and clean_text(traceback, 8192),
+        traceback=traceback and clean_text(traceback, MAX_TRACEBACK_CHARS),
         step=step,
         running_until=running_until,
     )

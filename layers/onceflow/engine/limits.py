@@ -2,7 +2,6 @@
 
 from onceflow.clock import DAY, MINUTE
 
-MAX_MAP_ITEMS = 100_000
 MAX_OPEN_ITEMS = 1_000  # a cancel withdraws each open item with a write, and must fit one invocation
 MAX_KEPT_SIGNALS = 10_000
 MAX_KEPT_BYTES = 64 << 20
@@ -14,3 +13,4 @@ MAX_MESSAGE_DELAY_MS = 15 * MINUTE  # SQS's limit; a longer timer needs a schedu
 REMEMBERED_SCHEDULES = 100
 REMEMBERED_STEPS = 10
 MAX_ATTRIBUTE_CHARS = 1_024
+MAX_TRACEBACK_CHARS = 8_192

@@ -8,7 +8,7 @@ from onceflow.engine import events as ev
 from onceflow.engine.evolve import clone, evolve, seal
 from onceflow.engine.state import State, Work
 from onceflow.errors import NotFound, Rejected
-from onceflow.flow.graph import reachable
+from onceflow.flow.graph import is_side_effect, reachable
 from onceflow.flow.model import Flow, Map, Node, Subflow, Task
 
 Position = tuple[int, int]  # a decision's seq, and how many of its events come before the cut
@@ -143,6 +143,6 @@ def _some(names: list[str]) -> str:
 
 
 def _is_effectful(source: Source, node: Node) -> bool:
-    if isinstance(node, Task | Map) and node.call:
-        return node.call.action.safety == "side_effect"
-    return isinstance(node, Subflow | Map) and node.child is not None and source.has_effects(node.child.flow)
+    if isinstance(node, Subflow | Map) and node.child:
+        return source.has_effects(node.child.flow)
+    return is_side_effect(node)

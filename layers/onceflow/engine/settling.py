@@ -9,7 +9,7 @@ from onceflow.engine import events as ev
 from onceflow.engine.channels import usage_problem, writes_problem
 from onceflow.engine.commands import Complete
 from onceflow.engine.ending import fail_execution, route_failure
-from onceflow.engine.limits import REMEMBERED_STEPS
+from onceflow.engine.limits import MAX_TRACEBACK_CHARS, REMEMBERED_STEPS
 from onceflow.engine.state import Failure, Work
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import call_of, undo_for
@@ -83,7 +83,7 @@ def give_up(turn: Turn, work: Work, reason: str, error: str, *, doubtful: bool, 
             key=work.key,
             failure=failure,
             undo=undo_for(turn, work, unknown=True) if doubtful else None,
-            traceback=traceback and clean_text(traceback, 8192),
+            traceback=traceback and clean_text(traceback, MAX_TRACEBACK_CHARS),
         )
     )
     if node := _node_under_cursor(turn, work):

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
-from onceflow.flow.model import Action, Reducer
+from onceflow.flow.model import FLOW_VARIABLES, Action, Reducer
+from onceflow.terms import Outcome
 
 Status = Literal["running", "waiting", "halted", "quarantined", "completed", "failed", "cancelled"]
 FinalStatus = Literal["completed", "failed", "cancelled"]
-Outcome = Literal["done", "retry", "failed"]
 Purpose = Literal["wake", "continue", "retry", "reconcile", "deadline", "expire"]
 
 EXECUTION = 0  # owns the timers that belong to no work; generations start at 1
@@ -215,12 +215,9 @@ class State(Struct, kw_only=True, omit_defaults=True):
         return self.group if self.group and self.group.id == work.group else None
 
 
-SHARED_VARIABLES = ("input", "channels", "results", "signals", "visits", "counters", "errors", "branches", "last_node")
-
-
 def variables(state: State) -> dict[str, Any]:
     """What expressions and tasks can see. The values are the state's own, not copies."""
-    return {name: getattr(state, name) for name in SHARED_VARIABLES}
+    return {name: getattr(state, name) for name in FLOW_VARIABLES}
 
 
 def verdict_id(generation: int, attempt: int, step: str | None = None) -> str:

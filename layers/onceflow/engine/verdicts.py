@@ -5,10 +5,11 @@ from onceflow.engine import events as ev
 from onceflow.engine.commands import RECONCILER, Complete, Fail, Resolution
 from onceflow.engine.halting import halt_the_task_itself, note_undecided
 from onceflow.engine.settling import count_usage, give_up, note_steps, result_problem, succeed
-from onceflow.engine.state import FOREVER, Outcome, State, Verdict, Work, verdict_id
+from onceflow.engine.state import FOREVER, State, Verdict, Work, verdict_id
 from onceflow.engine.turn import Turn
 from onceflow.engine.work import drop, launch
 from onceflow.errors import Conflict, Invalid, NotFound, Refused, Rejected
+from onceflow.terms import Outcome
 from onceflow.values import clean_text, fingerprint
 
 

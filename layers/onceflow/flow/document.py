@@ -8,6 +8,7 @@ from onceflow import values
 from onceflow.errors import InvalidValue
 from onceflow.flow.problems import FlowError, Location, Problem, quote, show_location
 
+FLOW_SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FLOW_BYTES = 1024 * 1024
 MAX_VALUES = 100_000
 MAX_PROBLEMS = 100

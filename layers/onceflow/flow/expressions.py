@@ -10,15 +10,14 @@ from simpleeval import SimpleEval  # type: ignore[import-untyped]
 from onceflow import values
 from onceflow.errors import InvalidValue
 from onceflow.flow import functions
+from onceflow.flow.model import FLOW_VARIABLES
 from onceflow.flow.operators import OPERATORS, STEP_COST, Meter, size
 from onceflow.flow.problems import ExpressionError, quote, suggest, type_name
 from onceflow.flow.syntax import parse
 
-__all__ = ["FLOW_VARIABLES", "VARIABLES", "ExpressionError", "evaluate"]
+__all__ = ["VARIABLES", "ExpressionError", "evaluate"]
 
-ITEM_VARIABLES = ("item", "index")
-FLOW_VARIABLES = ("input", "channels", "results", "signals", "visits", "counters", "errors", "branches", "last_node")
-VARIABLES = FLOW_VARIABLES + ITEM_VARIABLES
+VARIABLES = (*FLOW_VARIABLES, "item", "index")
 
 
 def evaluate(source: str, scope: Mapping[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from onceflow.errors import InvalidValue
 from onceflow.flow.document import Report
 from onceflow.flow.durations import parse_duration
-from onceflow.flow.expressions import FLOW_VARIABLES
+from onceflow.flow.model import FLOW_VARIABLES
 from onceflow.flow.problems import ExpressionError, Location, quote, suggest, type_name
 from onceflow.flow.syntax import parse
 

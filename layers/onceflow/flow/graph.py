@@ -77,10 +77,6 @@ def actions(flow: Flow) -> Iterator[tuple[str, Action]]:
                 yield node.id, node.call.compensate
 
 
-def is_saga(flow: Flow) -> bool:
-    return any(isinstance(node, Task | Map) and node.call and node.call.compensate for node in flow.nodes)
-
-
 def child_flows(flow: Flow) -> set[str]:
     return {node.child.flow for node in flow.nodes if isinstance(node, Subflow | Map) and node.child}
 

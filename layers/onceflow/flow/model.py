@@ -5,12 +5,19 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from onceflow.clock import SECOND
+from onceflow.terms import Safety
+
 END = "$end"
+FLOW_VARIABLES = ("input", "channels", "results", "signals", "visits", "counters", "errors", "branches", "last_node")
 MAX_MAP_ITEMS = 100_000
 WORKER_MARGIN_MS = 10_000  # what a worker keeps of its time, to record the outcome of a task that used all of its own
 
-Safety = Literal["side_effect", "read_only", "idempotent"]
 Reducer = Literal["replace", "append", "merge", "sum"]
+
+
+def fits_worker(timeout_ms: int, worker_timeout_seconds: int) -> bool:
+    return timeout_ms + WORKER_MARGIN_MS <= worker_timeout_seconds * SECOND
 
 
 class Part(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

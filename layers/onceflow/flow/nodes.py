@@ -8,11 +8,12 @@ from onceflow.clock import to_iso
 from onceflow.errors import InvalidValue
 from onceflow.flow import fields, model
 from onceflow.flow.durations import parse_time
-from onceflow.flow.expressions import FLOW_VARIABLES, VARIABLES
+from onceflow.flow.expressions import VARIABLES
 from onceflow.flow.fields import Section, duration, label, one_of, route, whole
-from onceflow.flow.model import END, MAX_MAP_ITEMS
+from onceflow.flow.model import END, FLOW_VARIABLES, MAX_MAP_ITEMS
 from onceflow.flow.problems import quote, type_name
 from onceflow.flow.schema import schema_problems
+from onceflow.terms import Safety
 
 MAX_ATTEMPTS = 1_000_000
 
@@ -73,7 +74,7 @@ def _action(section: Section) -> model.Action:
         section.problem("timeout", "no task can finish in no time; give a longer timeout, or none for the default")
     return model.Action(
         kind=section.get("kind", label, ""),
-        safety=section.get("safety", one_of(get_args(model.Safety)), _PLAIN_ACTION.safety),
+        safety=section.get("safety", one_of(get_args(Safety)), _PLAIN_ACTION.safety),
         timeout_ms=timeout_ms,
         retry=_retry(section),
         reconcile_after_ms=section.get("reconcile_after", duration, _PLAIN_ACTION.reconcile_after_ms),

@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any, TypeGuard
 
 from onceflow.flow.problems import ExpressionError, type_name
+from onceflow.values import MAX_INT, MIN_INT
 
 # A unit is about a byte that is built or read, so one budget bounds both memory and time.
 BUDGET = 200_000_000
 STEP_COST = 64
 ELEMENT_COST = 16
-
-_WHOLE_NUMBERS = range(-(2**63), 2**64)
 
 
 class Meter:
@@ -68,7 +67,7 @@ def is_number(value: Any) -> TypeGuard[int | float]:
 
 def json_number(value: Any) -> Any:
     if isinstance(value, int):
-        if value not in _WHOLE_NUMBERS:
+        if not MIN_INT <= value <= MAX_INT:
             raise ExpressionError("a whole number does not fit in 64 bits")
     elif not isinstance(value, float) or not math.isfinite(value):
         raise ExpressionError("a number is too large, or not a real number")

@@ -10,16 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from onceflow import values
-from onceflow.clock import SECOND
 from onceflow.errors import InvalidValue
 from onceflow.flow import fields
 from onceflow.flow.cron import check_timezone, to_scheduler_cron
-from onceflow.flow.document import MAX_FLOW_BYTES, Report, load
+from onceflow.flow.document import FLOW_SUFFIXES, MAX_FLOW_BYTES, Report, load
 from onceflow.flow.durations import format_duration
 from onceflow.flow.fields import Section
 from onceflow.flow.graph import actions
 from onceflow.flow.links import Links
-from onceflow.flow.model import WORKER_MARGIN_MS, Channel, Fanout, Flow, Node, Reducer, Schedule
+from onceflow.flow.model import WORKER_MARGIN_MS, Channel, Fanout, Flow, Node, Reducer, Schedule, fits_worker
 from onceflow.flow.nodes import read_node
 from onceflow.flow.problems import FlowError, Problem, type_name
 
@@ -33,7 +32,6 @@ MAX_SEARCH_ATTRIBUTES = 10
 MAX_SCHEDULES = 100
 MAX_SCHEDULE_INPUT_BYTES = 32 * 1024  # escaping can make it six times as long, and Scheduler takes 256 KB
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _FIELDS = ("name", "description", "nodes", "start", "channels", "output", "max_steps", "budget")
 _OPERATIONS = ("search_attributes", "retention", "on_expire", "schedules", "schedule")
 _EMPTY: dict[str, Any] = {"append": [], "merge": {}, "sum": 0}
@@ -67,7 +65,7 @@ def _files(paths: Iterable[AnyPath]) -> Iterable[Path]:
 
 
 def _below(folder: Path) -> list[Path]:
-    files = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES and not file.is_dir())
+    files = (file for file in folder.rglob("*") if file.suffix.lower() in FLOW_SUFFIXES and not file.is_dir())
     return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts))
 
 
@@ -94,7 +92,6 @@ def build_flow(document: dict[str, Any], source: str = "<python>") -> Flow:
 
 def check_timeouts(flow: Flow, worker_timeout_seconds: int, routed_kinds: Collection[str] = ()) -> None:
     """Refuses a flow with a task that the worker could not see through. Routed kinds run elsewhere."""
-    longest = worker_timeout_seconds * SECOND - WORKER_MARGIN_MS
     problems = [
         Problem(
             f"flow {flow.name}",
@@ -104,7 +101,7 @@ def check_timeouts(flow: Flow, worker_timeout_seconds: int, routed_kinds: Collec
             "shorten `timeout`, raise the worker's timeout, or route the kind to a worker of its own",
         )
         for node_id, action in actions(flow)
-        if action.timeout_ms > longest and action.kind not in routed_kinds
+        if not fits_worker(action.timeout_ms, worker_timeout_seconds) and action.kind not in routed_kinds
     ]
     if problems:
         raise FlowError(problems)

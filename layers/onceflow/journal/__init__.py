@@ -14,12 +14,12 @@ from onceflow.errors import (
 )
 from onceflow.ids import check_run_id
 from onceflow.journal.decorator import Run, current_run, once
-from onceflow.journal.driver import Safety
 from onceflow.journal.errors import OutcomeUnknown, RunMismatch, StillRunning
 from onceflow.journal.journal import Begun, Journal, RunStart
 from onceflow.journal.record import Claim, Entry, Record
 from onceflow.journal.steplog import StepStatus
 from onceflow.journal.store import Store
+from onceflow.terms import Safety
 from onceflow.values import marshal, same_json
 
 __all__ = [

@@ -11,10 +11,11 @@ from typing import Any, TypeVar, cast
 
 from onceflow.clock import SECOND
 from onceflow.errors import ConfigError
-from onceflow.journal.driver import Safety, check_safety, in_thread
+from onceflow.journal.driver import check_safety, in_thread
 from onceflow.journal.errors import OutcomeUnknown, RunMismatch, StillRunning
 from onceflow.journal.events import Selector, compile_selector, run_id_for, sent_content
 from onceflow.journal.journal import DEADLINE, Begun, Fn, Journal, RunStart, setting
+from onceflow.terms import Safety
 from onceflow.values import fingerprint
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -5,25 +5,22 @@ import inspect
 import itertools
 import os
 import threading
-import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from botocore.exceptions import BotoCoreError, ClientError
-
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.clock import Clock
 from onceflow.errors import ConfigError, Conflict, Fail, Interrupt, InvalidValue, Retry
 from onceflow.journal.errors import OutcomeUnknown
 from onceflow.journal.record import Claim, Record
 from onceflow.journal.steplog import EMPTY, Slot, StepLog, slot_record
-from onceflow.values import clean_text, normalize
+from onceflow.terms import Safety
+from onceflow.values import clean_text, describe_error, normalize
 
-Safety = Literal["side_effect", "idempotent", "read_only"]
 T = TypeVar("T")
 
-_STORE_ERRORS = (BotoCoreError, ClientError)
 _TICKS = itertools.count(1)
 _LEFT_A_STEP_AT = "_onceflow_left_a_step_at"
 
@@ -122,8 +119,8 @@ class Driver:
         claim = slot_record("claimed", last.attempt + 1, Claim(holder, self._alive_until))
         try:
             won, slot = self._log.append(last, claim)
-        except _STORE_ERRORS:
-            with suppress(*_STORE_ERRORS):
+        except AWS_ERRORS:
+            with suppress(*AWS_ERRORS):
                 self._log.withdraw(last, claim)
             raise
         return won, slot if won or slot.final else self._log.last()
@@ -141,10 +138,10 @@ class Driver:
     def _returned(self, value: Any) -> Any:
         try:
             recorded = self._conclude("done", value=normalize(value, "result"))
-        except (InvalidValue, *_STORE_ERRORS) as error:
+        except (InvalidValue, *AWS_ERRORS) as error:
             if not self._side_effect:
                 raise
-            if not (recorded := self._conclude("unstored", error=_describe(error))):
+            if not (recorded := self._conclude("unstored", error=describe_error(error))):
                 error.add_note(f"The effect of {self._log} ran, and will not run again.")
                 raise
         if not recorded:
@@ -164,7 +161,7 @@ class Driver:
             return None
         # A Retry out of an inner step speaks for that step, not for what this one did before it.
         nothing_happened = isinstance(error, Retry) and getattr(error, _LEFT_A_STEP_AT, 0) < self._tick
-        return self._conclude("retry" if nothing_happened else "raised", error=_describe(error))
+        return self._conclude("retry" if nothing_happened else "raised", error=describe_error(error))
 
     def _answer_or_raise(self, recorded: Slot | None, error: BaseException) -> Any:
         if recorded:
@@ -196,7 +193,7 @@ class Driver:
     def _write(self, after: Slot, record: Record) -> tuple[bool, Slot]:
         try:
             return self._log.append(after, record)
-        except _STORE_ERRORS:  # an outcome that is lost means a halt, so it is worth a second round of retries
+        except AWS_ERRORS:  # an outcome that is lost means a halt, so it is worth a second round of retries
             return self._log.append(after, record)
 
     def _answer(self, slot: Slot) -> Any:
@@ -211,7 +208,3 @@ def _leaving(error: BaseException) -> BaseException:
     if isinstance(error, Retry):
         setattr(error, _LEFT_A_STEP_AT, next(_TICKS))
     return error
-
-
-def _describe(error: BaseException) -> str:
-    return clean_text("".join(traceback.format_exception_only(error)).strip())

@@ -12,13 +12,14 @@ from onceflow.aws.clients import Clients
 from onceflow.clock import MINUTE, Clock, wall_clock
 from onceflow.errors import ConfigError
 from onceflow.ids import check_run_id
-from onceflow.journal.driver import Driver, Safety
+from onceflow.journal.driver import Driver
 from onceflow.journal.errors import RunMismatch
 from onceflow.journal.names import RUN_COMPLETE, RUN_START, check_name, check_node_key, check_step_name
 from onceflow.journal.record import Record, unreadable
 from onceflow.journal.steplog import StepLog, StepStatus, side_effects
 from onceflow.journal.store import Store
-from onceflow.journal.verdicts import Outcome, Verdict
+from onceflow.journal.verdicts import Verdict
+from onceflow.terms import Outcome, Safety
 from onceflow.values import marshal, normalize, parse, same_json
 
 LONGEST_INVOCATION = 15 * MINUTE

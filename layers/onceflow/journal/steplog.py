@@ -107,11 +107,9 @@ class StepLog:
         if stored.salt == claim.salt:
             self.append(slot, slot_record("not_started", slot.attempt))
 
-    def keep_late(self, claim: Slot, record: Record) -> str:
-        """Keeps an outcome that came after a verdict, beside the log, and returns its name."""
-        name = LATE + self._name(claim.number).removeprefix(ATTEMPT)
-        self._store.insert(self.run_id, name, record)
-        return name
+    def keep_late(self, claim: Slot, record: Record) -> None:
+        """Keeps an outcome that came after a verdict, beside the log."""
+        self._store.insert(self.run_id, LATE + self._name(claim.number).removeprefix(ATTEMPT), record)
 
     def _insert(self, after: Slot, record: Record) -> tuple[bool, Record, Slot]:
         name = self._name(after.number + 1)

@@ -1,14 +1,13 @@
 """Ending a halt: someone who has found out what happened says so."""
 
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from onceflow.clock import Clock, to_iso
 from onceflow.errors import ConfigError, Conflict, InvalidValue, NotFound, Rejected
 from onceflow.journal.record import Record
 from onceflow.journal.steplog import Slot, StepLog, slot_record
+from onceflow.terms import Outcome
 from onceflow.values import clean_text, fingerprint, marshal, normalize
-
-Outcome = Literal["done", "retry", "failed"]
 
 MAX_EVIDENCE_BYTES = 4096  # with the limits on texts, this keeps all but a value out of S3
 

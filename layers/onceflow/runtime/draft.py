@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.engine import events as ev
 from onceflow.engine.assignment import job_id
 from onceflow.engine.commands import ChildDone, Command, Complete, Data, Fail

@@ -5,7 +5,7 @@ import sys
 from functools import cached_property
 from typing import Literal, TextIO
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.errors import OnceflowError
 from onceflow.values import clean_text, marshal
 

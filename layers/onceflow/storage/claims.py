@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.journal.store import Record, Store
 from onceflow.storage.codec import decode, read, record_of
 

@@ -24,10 +24,6 @@ class Flows:
         self._store.insert(f"#flow:{flow.name}", flow.version, record_of(flow))
         self._store.put(_DIRECTORY, _LATEST + flow.name, Record.of(flow.version))
 
-    def remember(self, flow: Flow, size: int = 4096) -> None:
-        """A version is a hash of the content, so a copy from anywhere is as good as the stored one."""
-        self._versions.put((flow.name, flow.version), flow, size)
-
     def latest_version(self, name: str) -> str | None:
         return read(self._store, _DIRECTORY, _LATEST + name, str)
 
@@ -45,7 +41,7 @@ class Flows:
         if record is None:
             raise NotFound(f"the flow {name!r} has no version {version!r}")
         flow = decode(record.raw, Flow, f"version {version} of the flow {name}")
-        self.remember(flow, len(record.raw))
+        self._versions.put((name, version), flow, len(record.raw))
         return flow
 
     def latest_for(self, name: str, starts: Stay | None) -> Flow:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.engine.events import Decision
 from onceflow.engine.evolve import fold, seal
 from onceflow.engine.state import State

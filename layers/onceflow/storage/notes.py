@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.clock import DAY, Clock
 from onceflow.errors import REFUSALS, UnreadableRecord
 from onceflow.journal.store import Record, Store

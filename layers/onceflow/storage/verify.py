@@ -4,6 +4,7 @@ from onceflow.engine.events import Decision
 from onceflow.engine.evolve import fold
 from onceflow.engine.state import State
 from onceflow.errors import NotFound, UnreadableRecord
+from onceflow.journal.names import RUN_COMPLETE
 from onceflow.storage.codec import decode
 from onceflow.storage.index import INDEX
 from onceflow.storage.log import QUARANTINE, SNAPSHOT, TOMBSTONE, seq_of
@@ -22,7 +23,7 @@ def verify(resources: Resources, exec_id: str) -> list[str]:
         return [str(error)]
     for entry in resources.store.entries(exec_id):
         names += 1
-        has_marker |= entry.name == "run:complete"
+        has_marker |= entry.name == RUN_COMPLETE
         in_log = entry.name.startswith("log:") and entry.name not in (QUARANTINE, TOMBSTONE)
         if entry.name.startswith(INDEX) or (in_log and tombstone):
             continue

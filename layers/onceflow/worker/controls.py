@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.engine.assignment import Assignment
 from onceflow.errors import ConfigError, Fail, InvalidValue, Retry
-from onceflow.flow.model import Safety
 from onceflow.runtime.context import Runtime
+from onceflow.terms import Safety
 from onceflow.values import marshal, normalize
 
 _MAX_PROGRESS_BYTES = 4096

@@ -16,7 +16,7 @@ from onceflow.engine.effects import owed, standing_alerts
 from onceflow.engine.state import State, Work
 from onceflow.errors import ConfigError, Invalid, UnreadableRecord
 from onceflow.flow.durations import format_duration
-from onceflow.flow.model import WORKER_MARGIN_MS, Flow
+from onceflow.flow.model import Flow, fits_worker
 from onceflow.runtime.context import LambdaContext, Runtime
 from onceflow.runtime.draft import not_started
 from onceflow.runtime.parking import park
@@ -112,8 +112,7 @@ class _Delivery:
 
     def _is_servable(self) -> bool:
         job, runtime = self._job, self._runtime
-        fits = job.timeout_ms + WORKER_MARGIN_MS <= runtime.settings.worker_timeout * SECOND
-        return fits and job.kind in runtime.app.tasks
+        return fits_worker(job.timeout_ms, runtime.settings.worker_timeout) and job.kind in runtime.app.tasks
 
     def _require_servable(self) -> None:
         job = self._job

@@ -10,8 +10,9 @@ from onceflow.app import Registration, TaskFunction
 from onceflow.engine.assignment import Assignment
 from onceflow.engine.channels import is_number
 from onceflow.engine.commands import Complete, Fail, Interrupt
+from onceflow.engine.limits import MAX_TRACEBACK_CHARS
 from onceflow.job import Job, Result
-from onceflow.values import clean_text, normalize
+from onceflow.values import clean_text, describe_error, normalize
 from onceflow.worker.controls import Stopped
 
 TaskReport = Complete | Fail | Interrupt
@@ -65,14 +66,12 @@ def report_of_task(task: Registration, assignment: Assignment, job: Job) -> Task
         except (Exception, SystemExit) as error:
             lines = "".join(traceback.format_exception(error))
             uncertain = not isinstance(error, task.retry_on)
-            return failure(assignment, describe(error), uncertain=uncertain, traceback=clean_text(lines, 8192))
+            return failure(
+                assignment, describe_error(error), uncertain=uncertain, traceback=clean_text(lines, MAX_TRACEBACK_CHARS)
+            )
         return success(assignment, value)
     except errors.InvalidValue as unusable:
         return failure(assignment, clean_text(str(unusable)), retryable=False, reason="invalid_output")
-
-
-def describe(error: BaseException) -> str:
-    return clean_text("".join(traceback.format_exception_only(error)).strip())
 
 
 def known_failure(assignment: Assignment, known: errors.Retry | errors.Fail) -> Fail:

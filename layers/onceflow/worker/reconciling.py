@@ -9,8 +9,9 @@ from onceflow.engine.commands import RECONCILER, Complete, Fail, Resolution
 from onceflow.engine.state import State
 from onceflow.job import Job
 from onceflow.runtime.context import Runtime
+from onceflow.values import describe_error
 from onceflow.worker.controls import JobControls
-from onceflow.worker.outcomes import call, describe, failure, known_failure, success
+from onceflow.worker.outcomes import call, failure, known_failure, success
 
 
 def ask(
@@ -27,6 +28,6 @@ def ask(
     except (errors.Retry, errors.Fail) as known:
         verdict = known_failure(job, known)
     except (Exception, SystemExit, errors.Interrupt) as error:
-        return failure(job, f"the reconciler raised {describe(error)}", reason="undecided")
+        return failure(job, f"the reconciler raised {describe_error(error)}", reason="undecided")
     evidence = getattr(verdict, "error", None) or f"{getattr(reconciler, '__name__', 'it')} found the result"
     return replace(verdict, resolution=Resolution(by=RECONCILER, evidence=evidence, step=job.halted_step))

@@ -6,13 +6,14 @@ from msgspec import UNSET
 
 from onceflow.engine.assignment import Assignment
 from onceflow.engine.commands import Complete
-from onceflow.engine.state import SHARED_VARIABLES, State
+from onceflow.engine.state import State
+from onceflow.flow.model import FLOW_VARIABLES
 from onceflow.job import job_value
 from onceflow.runtime.context import Runtime
 from onceflow.values import fingerprint
 
 # A cached task adds no usage, so `counters` differs between a run that hit and one that missed.
-_USUAL = tuple(name for name in SHARED_VARIABLES if name != "counters")
+_USUAL = tuple(name for name in FLOW_VARIABLES if name != "counters")
 
 
 class CacheKeys:
@@ -26,7 +27,7 @@ class CacheKeys:
 
     def look_up(self) -> Complete | None:
         job = self._job
-        for names in [self._narrow] if job.cache_key else [self._narrow, SHARED_VARIABLES]:
+        for names in [self._narrow] if job.cache_key else [self._narrow, FLOW_VARIABLES]:
             key = self._key(names)
             if hit := self._runtime.notes.result(key):
                 return Complete(
@@ -42,8 +43,8 @@ class CacheKeys:
         return None
 
     def key_after_reading(self, read: Collection[str]) -> str:
-        beyond = any(name in read and name not in self._narrow for name in (*SHARED_VARIABLES, "index"))
-        return self._key(SHARED_VARIABLES if beyond and not self._job.cache_key else self._narrow)
+        beyond = any(name in read and name not in self._narrow for name in (*FLOW_VARIABLES, "index"))
+        return self._key(FLOW_VARIABLES if beyond and not self._job.cache_key else self._narrow)
 
     def _key(self, names: tuple[str, ...]) -> str:
         job, state = self._job, self._state

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from onceflow.aws.sqs import AWS_ERRORS
+from onceflow.aws.clients import AWS_ERRORS
 from onceflow.clock import SECOND
 from onceflow.engine.assignment import Assignment, assign
 from onceflow.engine.commands import Command, Complete, Data, Fail
