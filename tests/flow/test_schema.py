@@ -1,5 +1,6 @@
 import pytest
 
+from onceflow.flow import patterns
 from onceflow.flow.schema import check_output, schema_problems
 
 ORDER = {
@@ -64,3 +65,35 @@ def test_a_large_schema_with_many_refs_still_checks():
     }
     assert check_output(schema, {"p7": {"a": 1}}) is None
     assert check_output(schema, {"p7": {}}) == "output.p7 lacks a required key"
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"pattern": r"^(?!x)[a-z]+\d$"}, "ab1", "ab1\n"),
+        ({"patternProperties": {"^n": {"type": "integer"}}}, {"n1": 1, "m": "a"}, {"n1": "a"}),
+        ({"format": "email"}, "a@example.com", "a"),
+        ({"format": "date-time"}, "2027-01-02T10:00:00Z", "today"),
+        ({"format": "uri-reference"}, "/a?b", "\\a"),
+    ],
+)
+def test_patterns_and_formats_are_checked(schema, good, bad):
+    assert check_output(schema, good) is None
+    assert " must " in check_output(schema, bad)
+
+
+ENDLESS = "^(a|aa)+$"
+
+
+@pytest.mark.parametrize(
+    ("schema", "output"),
+    [
+        ({"pattern": ENDLESS}, "a" * 80 + "!"),
+        ({"patternProperties": {ENDLESS: {"type": "string"}}}, {"a" * 80 + "!": 1}),
+        ({"items": {"not": {"pattern": ENDLESS}}}, ["a" * 20 + "!"] * 100_000),
+    ],
+    ids=["value", "key", "many short matches"],
+)
+def test_a_pattern_that_backtracks_without_end_is_cut_off(monkeypatch, schema, output):
+    monkeypatch.setattr(patterns, "MAX_MATCH_SECONDS", 0.05)
+    assert "patterns need over" in check_output(schema, output)

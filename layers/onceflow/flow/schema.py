@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import orjson
 
 from onceflow.errors import InvalidValue
+from onceflow.flow.patterns import MAX_MATCH_SECONDS, BoundedPattern, match_budget
 from onceflow.flow.problems import Location, quote
 from onceflow.values import clean_text
 
@@ -40,9 +41,12 @@ def check_output(schema: Schema, value: Any) -> str | None:
 
     validate = _validator(orjson.dumps(schema))
     try:
-        validate(value, name_prefix="output")
+        with match_budget():
+            validate(value, name_prefix="output")
     except JsonSchemaValueException as error:
         return clean_text(re.sub(r"must contain $", "lacks a required key", error.message), _LONGEST_MESSAGE)
+    except TimeoutError:
+        return f"the schema's patterns need over {MAX_MATCH_SECONDS:g} s for this output; avoid repeats that overlap"
     except Exception as error:
         # The task has run, so a fault in the generated code must become an outcome and not a crash.
         return f"output cannot be checked against its schema ({type(error).__name__})"
@@ -110,7 +114,10 @@ def _validator(schema_json: bytes) -> Callable[..., Any]:
     schema = orjson.loads(schema_json)  # a copy, because the library rewrites $refs in place
     detailed = _detail_is_affordable(schema, len(schema_json))
     try:
-        return fastjsonschema.compile(schema, handlers=_NoRemote(), use_default=False, detailed_exceptions=detailed)
+        validate = fastjsonschema.compile(schema, handlers=_NoRemote(), use_default=False, detailed_exceptions=detailed)
+        patterns = validate.__globals__["REGEX_PATTERNS"]  # where the generated code looks each one up
+        patterns.update({name: BoundedPattern(pattern) for name, pattern in patterns.items()})
+        return validate
     except InvalidValue:
         raise
     except Exception as error:  # the library checks little, and fails on a malformed schema in many ways
