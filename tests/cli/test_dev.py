@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -15,6 +17,27 @@ def test_skipping_ahead_fires_timers(dev, cli):
     assert request(dev.url, "POST", "/dev/advance", '{"by": "2h"}', Content_Type="application/json")[0] == 200
     assert cli("get", exec_id, "--json").json["channels"]["log"] == ["priced", "declined"]
     assert request(dev.url, "POST", "/dev/advance", '{"by": 3}', Content_Type="application/json")[0] == 400
+
+
+def test_a_registered_schedule_fires_until_a_version_without_it_is_registered(dev, cli, tmp_path):
+    def firings_after_two_days(schedule):
+        (tmp_path / "f.yaml").write_text(f"name: daily\n{schedule}\nnodes: [{{id: a, type: task, kind: echo}}]")
+        cli("register", "f.yaml")
+        cli("skip", "2d")
+        return len(cli("list", "--flow", "daily", "--json").json["items"])
+
+    fired = firings_after_two_days("schedule: {cron: '@daily'}")
+    assert fired >= 1
+    assert firings_after_two_days("") == fired
+
+
+def test_smoke_waits_for_a_schedule_with_long(dev):
+    words = [sys.executable, "-m", "onceflow", "smoke", "--long", "--no-halt"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as smoke:
+        assert [smoke.stdout.readline().split()[0] for _ in range(5)] == ["ok"] * 5
+        request(dev.url, "POST", "/dev/advance", '{"by": "17m"}')
+        assert "a schedule fired" in smoke.stdout.read()
+    assert smoke.returncode == 0
 
 
 def test_a_slow_task_holds_up_neither_commands_nor_other_tasks_nor_the_api(dev, cli, tmp_path):

@@ -1,4 +1,4 @@
-"""Serves a local stack's DynamoDB, SQS and S3 objects over HTTP on loopback, for workers in other languages."""
+"""Serves a local stack's DynamoDB, SQS, Scheduler and S3 objects on loopback, for the CLI and other languages."""
 
 import re
 import time
@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from botocore.awsrequest import AWSRequest
 
-from onceflow.testing.calls import Call
+from onceflow.testing.calls import Call, Params
 from onceflow.testing.cloud import Caller
 from onceflow.testing.protocol import JSON_SERVICES, decode_json
 from onceflow.testing.template import REGION
@@ -21,6 +21,17 @@ EMPTY_POLL_SECONDS = 0.05
 # A web page cannot send this header to another origin unasked, so no site can drive the stack through a browser.
 _SIGNED_FOR = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d+/[^/]+/([^/]+)/")
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost):\d+")
+_SCHEDULE_VERBS = {"GET": "Get", "POST": "Create", "PUT": "Update", "DELETE": "Delete"}
+_QUERY_NAMES = {"groupName": "GroupName", "ScheduleGroup": "GroupName"}
+
+
+def _schedule_call(method: str, name: str, query: str, body: bytes) -> tuple[str, Params]:
+    params: Params = {
+        _QUERY_NAMES.get(key, key): int(text) if key == "MaxResults" else text for key, text in parse_qsl(query)
+    }
+    if not name:
+        return "ListSchedules", params
+    return f"{_SCHEDULE_VERBS[method]}Schedule", {**params, **decode_json(body or "{}"), "Name": name}
 
 
 class _Requests(BaseHTTPRequestHandler):
@@ -57,13 +68,16 @@ class _Requests(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _serve
 
     def _read_call(self, service: str, body: bytes) -> Call:
-        bucket, _, key = unquote(urlsplit(self.path).path)[1:].partition("/")
+        url = urlsplit(self.path)
+        root, _, name = unquote(url.path)[1:].partition("/")
         if service in JSON_SERVICES:
             operation, params = self.headers.get("X-Amz-Target", "").rpartition(".")[2], decode_json(body)
-        elif service == "s3" and key:
-            operation, params = f"{self.command.title()}Object", {"Bucket": bucket, "Key": key}
+        elif service == "scheduler" and root == "schedules":
+            operation, params = _schedule_call(self.command, name, url.query, body)
+        elif service == "s3" and name:
+            operation, params = f"{self.command.title()}Object", {"Bucket": root, "Key": name}
         else:
-            raise ValueError("only DynamoDB, SQS and S3 objects (addressed by path) are served")
+            raise ValueError("only DynamoDB, SQS, schedules and S3 objects (addressed by path) are served")
         return Call(self.caller.name, None, service, operation, params, REGION)
 
     def log_message(self, format: str, *args: Any) -> None:
