@@ -4,6 +4,7 @@ import pytest
 
 from onceflow import Fail, Invalid
 from onceflow.clock import to_datetime
+from onceflow.testing import Reply
 from tests.behaviour.support import choice, flow, node, raises, task
 
 
@@ -49,6 +50,20 @@ def test_every_filter_pages_newest_first_with_no_scan(stack):
                     break
             assert found == [f"e{n}" for n in reversed(range(30)) if matches(n)], query
     assert {call.operation for call in calls} == {"Query", "BatchGetItem"}
+
+
+def test_rows_that_a_throttled_batch_left_out_are_fetched_again(stack):
+    throttled = []
+
+    def throttle_twice(call, proceed):
+        if call.operation != "BatchGetItem" or len(throttled) == 2:
+            return proceed()
+        throttled.append(call)
+        return Reply({"Responses": {}, "UnprocessedKeys": call.params["RequestItems"]})
+
+    with stack.intercept(throttle_twice):
+        assert len(stack.client.list(attributes={"tenant": "t#0"})) == 15
+    assert len(throttled) == 2
 
 
 def test_a_bad_query_says_why(stack):

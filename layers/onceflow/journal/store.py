@@ -1,17 +1,16 @@
 """Named records in DynamoDB, per run. The text of a large record goes to S3 first, and its item points at it."""
 
-import random
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 from botocore.exceptions import ClientError
 
+from onceflow.aws.batches import until_processed
 from onceflow.aws.blobs import Blobs
 from onceflow.aws.clients import Clients
 from onceflow.clock import SECOND
-from onceflow.errors import InvalidValue, OnceflowError
+from onceflow.errors import InvalidValue
 from onceflow.journal.record import Claim, Entry, Item, Record, blob_key, item_key, to_item
 
 __all__ = ["MAX_INLINE_BYTES", "SPILL_BYTES", "Claim", "Entry", "Record", "Store"]
@@ -21,7 +20,6 @@ MAX_INLINE_BYTES = 400_000  # leaves room for the keys and the other attributes 
 
 _MAX_LIMIT = 100_000  # more items than fit in a page of 1 MB
 _BATCH_SIZE = 25
-_BATCH_TRIES = 8
 
 
 class Store:
@@ -86,7 +84,8 @@ class Store:
         """Leaves the records' blobs, since a batch does not say what it deleted. They are under `runs/<run_id>/`."""
         requests = [{"DeleteRequest": {"Key": item_key(run_id, name)}} for name in dict.fromkeys(names)]
         for start in range(0, len(requests), _BATCH_SIZE):
-            self._write_batch(requests[start : start + _BATCH_SIZE])
+            batch = {self.table: requests[start : start + _BATCH_SIZE]}
+            until_processed(self._clients.dynamodb.batch_write_item, batch)
 
     def pages(
         self,
@@ -151,12 +150,3 @@ class Store:
             request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
             if "Limit" in request:
                 request["Limit"] = min(request["Limit"] * growth, _MAX_LIMIT)
-
-    def _write_batch(self, requests: Any) -> None:
-        for tries in range(_BATCH_TRIES):
-            if tries:
-                time.sleep(random.uniform(0, 0.01 * 2**tries))
-            reply = self._clients.dynamodb.batch_write_item(RequestItems={self.table: requests})
-            if not (requests := reply.get("UnprocessedItems", {}).get(self.table)):
-                return
-        raise OnceflowError(f"DynamoDB left {len(requests)} deletes undone after {_BATCH_TRIES} tries; try again later")

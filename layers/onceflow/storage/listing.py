@@ -9,8 +9,10 @@ from typing import Any, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
+from onceflow.aws.batches import until_processed
 from onceflow.engine.state import Status
-from onceflow.errors import Invalid, OnceflowError, UnreadableRecord
+from onceflow.errors import Invalid, UnreadableRecord
+from onceflow.journal.record import item_key
 from onceflow.storage.codec import decode
 from onceflow.storage.index import INDEX, Row, attribute_partition, time_key
 from onceflow.storage.letters import LETTERS, Letter, read_letter
@@ -21,7 +23,6 @@ Item = dict[str, Any]
 STATUSES: tuple[Status, ...] = get_args(Status)
 MAX_PAGE = 1000
 _EXAMINED_PER_PAGE = 2000  # a filter that matches little ends its page early, with a cursor
-_BATCH_GET_TRIES = 8
 
 
 class Found(Struct, Generic[T], frozen=True):
@@ -147,13 +148,7 @@ def _with_rows(resources: Resources, pointers: Iterator[Item], limit: int) -> It
     """An attribute's item is written once and holds no status, so each execution's own item is fetched."""
     table = resources.settings.table
     while batch := list(islice(pointers, min(limit + 1, 100))):
-        rows: dict[str, Item] = {}
-        wanted: Any = {table: {"Keys": [{"pk": pointer["pk"], "sk": {"S": INDEX}} for pointer in batch]}}
-        for _ in range(_BATCH_GET_TRIES):
-            reply = resources.clients.dynamodb.batch_get_item(RequestItems=wanted)
-            rows.update((item["pk"]["S"], item) for item in reply["Responses"].get(table, []))
-            if not (wanted := reply.get("UnprocessedKeys")):
-                break
-        else:
-            raise OnceflowError("DynamoDB is throttling reads of the index; try again")
+        wanted = {table: {"Keys": [item_key(pointer["pk"]["S"], INDEX) for pointer in batch]}}
+        replies = until_processed(resources.clients.dynamodb.batch_get_item, wanted)
+        rows = {item["pk"]["S"]: item for reply in replies for item in reply["Responses"].get(table, [])}
         yield from (rows[exec_id] for pointer in batch if (exec_id := pointer["pk"]["S"]) in rows)
