@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from onceflow import App
+from tests.dashboard.shop import flow, task
 from tests.dashboard.support import come_back, fill, node, press, refusal, region, submit
 
 
@@ -75,6 +76,18 @@ def test_a_map_shows_its_progress_and_its_halted_items_are_resolved_together(sta
     submit(page, "Resolve")
     expect(node(page, "pay: done, side effect")).to_contain_text("3 of 6, 3 failed")
     assert stack.client.get("batch-1").failed_items == {"pay": [1, 3, 4]}
+
+
+def test_a_question_is_listed_while_other_tasks_still_run(stack, page, visit):
+    fanout = {"id": "both", "type": "fanout", "branches": ["draft", "other"], "next": "join"}
+    nodes = fanout, task("draft", "ask", safety="read_only"), task("other"), {"id": "join", "type": "join"}
+    stack.client.register([flow("busy", *nodes)])
+    stack.client.start("busy", id="busy-1")
+    draft = stack.client.get("busy-1").waiting_for[0]
+    stack.client.interrupt("busy-1", draft.key, draft.generation, draft.attempt, "which colour?")
+    assert stack.client.get("busy-1").status == "running"
+    visit()
+    expect(region(page, "Waiting for a person")).to_contain_text("which colour?")
 
 
 def test_typed_json_survives_refreshes_and_mistakes_and_arrives_unchanged(stack, page, visit):

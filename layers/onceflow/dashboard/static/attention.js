@@ -44,6 +44,19 @@ function listing(status, digest, signal) {
   };
 }
 
+/** Pages through several listings side by side. Its cursor holds that of each, or null for one that has ended. */
+const together =
+  (...loads) =>
+  async (cursors = []) => {
+    const ended = { items: [], cursor: null };
+    const pages = await Promise.all(loads.map((load, at) => (cursors[at] === null ? ended : load(cursors[at]))));
+    const items = new Map(pages.flatMap((page) => page.items).map((item) => [item.exec_id, item]));
+    return {
+      items: [...items.values()].sort((a, b) => Date.parse(b.started_at) - Date.parse(a.started_at)),
+      cursor: pages.some((page) => page.cursor) ? pages.map((page) => page.cursor) : null,
+    };
+  };
+
 const executionRow = (describe) => (item) => {
   const [what, action] = item.unreadable ? [muted(`Cannot be read: ${item.unreadable}`), null] : describe(item);
   const attributes = Object.entries(item.attributes).map(
@@ -87,9 +100,10 @@ function waitsForPerson(state) {
 const waiting = (signal) => ({
   title: "Waiting for a person",
   meaning: "A question needs an answer, or a signal has not come.",
-  partial: `Waiting executions are looked into ${PAGE} at a time. Older ones may need somebody too.`,
+  partial: `Waiting and running executions are looked into ${PAGE} of each at a time. Older ones may need somebody too.`,
   headings: ["Execution", "Waits for", "Since", ""],
-  load: listing("waiting", waitsForPerson, signal),
+  // An execution is still running if one task asks while others work.
+  load: together(listing("waiting", waitsForPerson, signal), listing("running", waitsForPerson, signal)),
   draw: executionRow(({ exec_id, ask, others }) =>
     ask.type === "answer"
       ? [
