@@ -88,3 +88,8 @@ def test_a_maps_results_come_in_while_its_other_items_still_wait(cli):
     shown = cli("run", "survey", "--app", SHOP_APP, "--input", "[1, 2, 3, 4]", code=5).out
     decisions = {line.split()[0] for line in shown.splitlines() if " asks " in line}
     assert len(decisions) == 4
+
+
+def test_a_traceback_starts_at_the_users_function(cli):
+    [halt] = cli("run", "doubt", "--app", SHOP_APP, "--json", code=6).json["halts"]
+    assert str(SHOP_APP) in halt["traceback"].splitlines()[1]

@@ -64,14 +64,19 @@ def report_of_task(task: Registration, assignment: Assignment, job: Job) -> Task
         except Stopped:
             return failure(assignment, "it stopped before a step, because it was no longer wanted", uncertain=True)
         except (Exception, SystemExit) as error:
-            lines = "".join(traceback.format_exception(error))
             uncertain = not isinstance(error, task.retry_on)
-            return failure(
-                assignment, describe_error(error), uncertain=uncertain, traceback=clean_text(lines, MAX_TRACEBACK_CHARS)
-            )
+            return failure(assignment, describe_error(error), uncertain=uncertain, traceback=_traceback(error))
         return success(assignment, value)
     except errors.InvalidValue as unusable:
         return failure(assignment, clean_text(str(unusable)), retryable=False, reason="invalid_output")
+
+
+def _traceback(error: BaseException) -> str:
+    """From the user's function on."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return clean_text("".join(traceback.format_exception(type(error), error, frames)), MAX_TRACEBACK_CHARS)
 
 
 def known_failure(assignment: Assignment, known: errors.Retry | errors.Fail) -> Fail:
