@@ -1,14 +1,14 @@
 import hashlib
 
 import pytest
+
 from onceflow.journal import Claim, InvalidValue, OnceflowError, Record, Store, UnreadableRecord
 from onceflow.testing.records import with_claim, with_raw, with_salt
-
 from tests.journal.support import BUCKET, LARGE, TABLE, blob_keys
 
 
 def test_the_first_insert_stands_and_each_costs_one_call(store, wire):
-    first = with_claim(Record.of({"a": 1}), Claim("me", 5, "message-1"))
+    first = with_claim(Record.of({"a": 1}), Claim("me", 5))
     assert store.insert("r", "n", first) == (True, first)
     assert store.insert("r", "n", Record.of({"a": 1})) == (False, first)
     assert wire.take() == ["PutItem", "PutItem"]

@@ -22,11 +22,10 @@ _SALT = re.compile("[0-9a-f]{32}")
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Who is about to fire a side effect, the time by which it is surely dead, and the job message it hangs on."""
+    """Who is about to fire a side effect, and the time by which it is surely dead."""
 
     holder: str
     alive_until: int
-    message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +71,6 @@ def to_item(run_id: str, name: str, record: Record, blob: str | None) -> Item:
     if claim := record.claim:
         item["by"] = {"S": claim.holder}
         item["until"] = {"N": str(claim.alive_until)}
-        if claim.message is not None:
-            item["msg"] = {"S": claim.message}
     return item
 
 
@@ -141,7 +138,7 @@ class Entry:
         holder, until = self._attribute("by"), self._attribute("until", "N") or ""
         if holder is None or not until.isdecimal():
             raise self._unreadable("its claim needs `by`, a string, and `until`, in whole milliseconds")
-        return Claim(holder, int(until), self._attribute("msg"))
+        return Claim(holder, int(until))
 
     def _attribute(self, name: str, kind: str = "S") -> str | None:
         value: str | None = self.item.get(name, {}).get(kind)
