@@ -1,9 +1,9 @@
 import boto3
 import pytest
 from moto import mock_aws
+
 from onceflow.aws.clients import Clients
 from onceflow.journal import Journal
-
 from tests.journal.support import BUCKET, TABLE, Clock, Wire
 
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
+
 from onceflow.clock import DAY, MINUTE
 from onceflow.journal import ConfigError, OutcomeUnknown, RunMismatch, StillRunning, current_run, once
-
 from tests.journal.support import Effect, Killed, never
 
 CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 30_000)

@@ -5,8 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from onceflow.journal import Conflict, Fail, OutcomeUnknown, Retry, RunStart
 
+from onceflow.journal import Conflict, Fail, OutcomeUnknown, Retry, RunStart
 from tests.journal.support import Effect, never
 
 

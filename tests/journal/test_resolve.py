@@ -1,7 +1,7 @@
 import pytest
+
 from onceflow.clock import MINUTE
 from onceflow.journal import ConfigError, Conflict, Fail, InvalidValue, NotFound, Rejected
-
 from tests.journal.support import Effect, Killed, never
 
 OUTCOMES = ["done", "retry", "failed"]

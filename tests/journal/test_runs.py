@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from onceflow.journal import Begun, ConfigError, InvalidValue, Record, RunMismatch, RunStart
 
+from onceflow.journal import Begun, ConfigError, InvalidValue, Record, RunMismatch, RunStart
 from tests.journal.support import LARGE, never
 
 START = RunStart("flow", "order", False, {"a": 1, "b": [2]})

@@ -4,6 +4,7 @@ from fractions import Fraction
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from onceflow.journal import same_json
 
 # The reference: a model in which each number is an exact fraction. Few values, so that near misses are common.

@@ -3,9 +3,9 @@ import threading
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
+
 from onceflow.clock import DAY, MINUTE
 from onceflow.journal import ConfigError, Fail, Interrupt, InvalidValue, OutcomeUnknown, Retry, StepStatus
-
 from tests.journal.support import LARGE, Effect, Killed, never
 
 

@@ -12,6 +12,7 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from onceflow.errors import ConfigError, InvalidValue
 from onceflow.ids import check_run_id
 from onceflow.values import MAX_VALUE_BYTES, clean_text, copy, fingerprint, marshal, normalize, parse
