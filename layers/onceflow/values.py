@@ -11,6 +11,7 @@ import enum
 import hashlib
 import json
 import math
+import operator
 import re
 import traceback
 import uuid
@@ -56,7 +57,12 @@ def parse(
         raise InvalidValue(f"{where} is not valid JSON: {error}") from None
     except RecursionError:
         raise InvalidValue(f"{where} is nested more than {max_depth} deep") from None
-    return _json_form(value, where, max_bytes, max_depth)
+    return _json_form(value, where, max_bytes, max_depth, _Inspection)
+
+
+def check_size(value: Any, where: str) -> None:
+    """For a value that is already in JSON form."""
+    _encode(value, where)
 
 
 def copy(value: Any) -> Any:
@@ -162,6 +168,9 @@ class _Walk:
         self.room -= 2 * len(value)
         if self.room < 0:
             raise _OutOfRoom
+        return self._members(value, depth)
+
+    def _members(self, value: Any, depth: int) -> Any:
         form = self.form
         result: Any = [] if type(value) is list else {}
         try:
@@ -182,6 +191,23 @@ class _Walk:
         if not isinstance(key, str):
             raise _Unfit(f"has a key of type {type(key).__name__}; a key must be a string")
         return self._text(str.__str__(key))
+
+
+class _Inspection(_Walk):
+    """For what a decoder has just built. A copy of many small objects would double the memory that they take."""
+
+    __slots__ = ()
+
+    def _members(self, value: Any, depth: int) -> Any:
+        for step, item in enumerate(value) if type(value) is list else value.items():
+            try:
+                if type(step) is str:
+                    self._text(step)
+                self.form(item, depth)
+            except _Unfit as unfit:
+                unfit.path.append(step)
+                raise
+        return value
 
 
 def _plain(value: Any) -> Any:
@@ -219,9 +245,9 @@ def _plain(value: Any) -> Any:
     raise _Unfit(f"is of type {type(value).__name__}, which has no JSON form")
 
 
-def _json_form(value: Any, where: str, max_bytes: int, max_depth: int) -> Any:
+def _json_form(value: Any, where: str, max_bytes: int, max_depth: int, walk: type[_Walk] = _Walk) -> Any:
     try:
-        return _Walk(max_bytes, max_depth).form(value, 0)
+        return walk(max_bytes, max_depth).form(value, 0)
     except _Unfit as unfit:
         path = "".join(map(_path_step, reversed(unfit.path)))
         raise InvalidValue(f"{where}{clean_text(path, 200)} {unfit.problem}") from None
@@ -251,10 +277,13 @@ def _utf8(text: bytes | str) -> bytes:
 
 
 def _whole_floats_as_ints(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_floats_as_ints(item) for item in value]
+    """Shares the parts that hold none, so that a large value is not in memory twice."""
+    if type(value) is dict:
+        members = {key: _whole_floats_as_ints(item) for key, item in value.items()}
+        return value if all(map(operator.is_, members.values(), value.values())) else members
+    if type(value) is list or type(value) is tuple:
+        items = [_whole_floats_as_ints(item) for item in value]
+        return value if all(map(operator.is_, items, value)) else items
     if type(value) is float and value.is_integer() and MIN_INT <= value <= MAX_INT:
         return int(value)
     return value

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from onceflow.engine.commands import DATA_TYPES, Command, Data, Fork, Name, Start
 from onceflow.errors import ConfigError, Invalid, UnreadableRecord
 from onceflow.ids import check_run_id
-from onceflow.values import MAX_DEPTH, MAX_VALUE_BYTES, clean_text, marshal, normalize, parse
+from onceflow.values import MAX_DEPTH, MAX_VALUE_BYTES, check_size, clean_text, marshal, parse
 
 FORMAT = 1
 MAX_COMMAND_BYTES = 4 * MAX_VALUE_BYTES  # a report may carry an output, writes and a child's undo list
@@ -94,7 +94,7 @@ def command_from(document: Any, trace: str | None = None, *, check_sizes: bool =
         if isinstance(data, Start) and data.parent:
             check_run_id(data.parent.exec_id, child=True)
         for name in _VALUE_FIELDS if check_sizes else ():
-            normalize(fields.get(name), name)
+            check_size(fields.get(name), name)
     except (ConfigError, msgspec.ValidationError) as error:
         raise Invalid(clean_text(f"{envelope.type}: {error}", 1000)) from error
     return Command(envelope.id, envelope.exec_id, data, envelope.reply or None, trace)
