@@ -8,6 +8,7 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import current_process
 
 from tests.simulation.world import Violation, simulate
 
@@ -21,6 +22,14 @@ def attempt(seed):
         return Counter(), str(Violation(seed, "no unforeseen error", traceback.format_exc()))
 
 
+def settle_in():
+    """A process runs one thread at a time, and the baton passes quickest on one core."""
+    gc.freeze()
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(current_process().name.rpartition("-")[2]) % len(cores)]})
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seed", type=int, help="replay this seed")
@@ -32,7 +41,7 @@ def main():
         print(f"seed {options.seed} holds; its trace is {simulate(options.seed, verbose=True).trace.hexdigest()}")
         return 0
     began, totals, failures = time.monotonic(), Counter(), 0
-    with ProcessPoolExecutor(options.jobs, initializer=gc.freeze) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=settle_in) as pool:
         seeds = range(options.first, options.first + options.seeds)
         for done, (counts, failure) in enumerate(pool.map(attempt, seeds, chunksize=5), 1):
             totals += counts

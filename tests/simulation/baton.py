@@ -30,6 +30,10 @@ class Actor:
     turn: Lock = field(default_factory=_held_lock)
 
     @property
+    def cut_short(self):
+        return self.troubled or bool(self.invocation and self.invocation.killed)
+
+    @property
     def alive(self):
         return not self.ended and not (self.invocation and self.invocation.dead)
 

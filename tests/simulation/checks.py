@@ -1,6 +1,6 @@
 """What must hold once the stack is at rest. Each check yields what it finds wrong."""
 
-from itertools import islice
+from itertools import combinations, islice
 
 import orjson
 
@@ -14,7 +14,7 @@ from onceflow.storage.index import INDEX
 from onceflow.storage.letters import REFUSED
 from onceflow.storage.log import QUARANTINE, TOMBSTONE
 from onceflow.storage.resources import Resources
-from tests.simulation.faults import INJECTED
+from tests.simulation.faults import INJECTED, MAX_SKEW
 
 _FORESEEN = (INJECTED, "ReadTimeoutError", "Contended", "Unfinished", "was killed", "deletes undone")
 
@@ -87,9 +87,9 @@ def _refusal_is_final(world, command, answer):
 
 def unrecorded_effects(world):
     for act in world.provider.acts.values():
-        closed = world.witness.closed[act.exec_id]
+        settled = world.witness.settled[act.exec_id]
         whole_task = not act.repeatable and "/" not in act.receipt
-        if whole_task and not any(key == act.receipt and isinstance(e, ev.Succeeded) for key, _, e in closed):
+        if whole_task and not any(work.receipt == act.receipt and work.succeeded for work in settled):
             yield f"{act.place} of {act.exec_id} fired, and its log does not say so"
 
 
@@ -97,7 +97,8 @@ def repeats_by_forks(world):
     """An inner step is not known until it is taken, so only one that had fired by the time of the fork counts."""
     provider = world.provider
     acts = {(act.exec_id, act.place): act for act in provider.acts.values() if not act.repeatable}
-    for sent in world.people.sent:
+    first_sends = {sent.command.id: sent for sent in reversed(world.people.sent)}
+    for sent in first_sends.values():
         fork = sent.command.data
         if isinstance(fork, cmd.Fork) and not fork.repeat_effects:
             for exec_id, place in acts:
@@ -109,18 +110,30 @@ def repeats_by_forks(world):
 def wrong_rollbacks(world):
     acts = world.provider.acts
 
-    def to_undo(exec_id):
-        for receipt, child_id, event in world.witness.closed[exec_id]:
-            if child_id and isinstance(event, ev.Succeeded):
-                yield from to_undo(child_id)
-            elif receipt in acts and acts[receipt].undoable:
-                yield receipt
+    def to_undo(exec_id, *above):
+        """Each receipt, with the children that lead down to its task."""
+        for settled in world.witness.settled[exec_id]:
+            if settled.child_id and settled.succeeded:
+                yield from to_undo(settled.child_id, *above, settled)
+            elif settled.receipt in acts and acts[settled.receipt].undoable:
+                yield settled.receipt, (*above, settled)
 
     for exec_id, state in world.witness.states.items():
-        expected = [] if state.status == "completed" else list(to_undo(exec_id))[::-1]
+        paths = {} if state.status == "completed" else dict(to_undo(exec_id))
         undone = [act.undoes for act in acts.values() if act.exec_id == exec_id and act.undoes]
-        if undone != expected:
-            yield f"{exec_id} is {state.status}, and undid {undone} in place of {expected}"
+        if sorted(undone) != sorted(paths):
+            yield f"{exec_id} is {state.status}, and undid {undone} in place of {list(paths)}"
+        for first, then in combinations(undone, 2):
+            if _is_older(paths[first], paths[then]):
+                yield f"{exec_id} undid {acts[first].place} before the newer {acts[then].place}"
+
+
+def _is_older(path, other):
+    """By the log in which their ways part or, if they ran side by side there, by clocks beyond their skew."""
+    mine, theirs = next(pair for pair in zip(path, other, strict=False) if pair[0] != pair[1])
+    if mine.last < theirs.first or theirs.last < mine.first:
+        return mine.last < theirs.first
+    return path[-1].time + 2 * MAX_SKEW < other[-1].time
 
 
 def wrong_folds(world):
@@ -129,9 +142,11 @@ def wrong_folds(world):
     log = Resources(stack.settings, stack.clients, stack.now).log
     for exec_id, state in witness.states.items():
         deleted = state.removal == "delete" and exec_id in witness.removed
-        if log.take(exec_id).state != (State(exec_id=exec_id) if deleted else state):
+        head = log.take(exec_id)
+        if head.state != (State(exec_id=exec_id) if deleted else state) or (deleted and not head.tombstone):
             yield f"a cold read of {exec_id} differs from the fold of its log"
-        yield from stack.client.verify(exec_id)
+        else:
+            yield from stack.client.verify(exec_id)
         for head in filter(None, (container.runtime.log._heads.get(exec_id) for container in containers)):
             if head.state != fold(State(exec_id=exec_id), islice(witness.decisions[exec_id], head.state.seq)):
                 yield f"a warm state of {exec_id} differs from the fold of its log"
@@ -164,8 +179,8 @@ def stray_schedules(world):
     for schedule in world.stack.schedules():
         timer = orjson.loads(schedule.params["Target"]["Input"])
         exec_id, timer_id = timer["exec_id"], timer["timer_id"]
-        wanted = timer_id == PURGE_TIMER or find_timer(witness.states[exec_id], timer_id)
-        if not (wanted or exec_id in witness.quarantined or _cut_short(witness.makers[schedule.name])):
+        wanted = schedule.due <= world.now() or timer_id == PURGE_TIMER or find_timer(witness.states[exec_id], timer_id)
+        if not (wanted or exec_id in witness.quarantined or witness.makers[schedule.name].cut_short):
             yield f"the schedule of {timer_id} of {exec_id} is left behind"
 
 
@@ -183,13 +198,9 @@ def leftovers(world):
     for key in (blob["Key"] for blob in listing.get("Contents", [])):
         folder, owner, *_ = key.removesuffix(".jsonl.gz").split("/")
         removal = owner in witness.states and witness.states[owner].removal
-        orphan = folder == "runs" and not removal and _cut_short(witness.makers[key])
+        orphan = folder == "runs" and not removal and witness.makers[key].cut_short
         if not (key in needed or orphan or folder == "transient" or (folder, removal) == ("archives", "archive")):
             yield f"the blob {key} is left behind"
-
-
-def _cut_short(actor):
-    return actor.troubled or actor.invocation.killed
 
 
 def unforeseen_errors(world):

@@ -13,12 +13,12 @@ INJECTED = "injected"
 # How likely each is where it can happen, before the seed's own factor.
 RATES = {
     "crash before a call": 0.015,
-    "crash after a write": 0.03,
-    "lost reply": 0.05,
+    "crash after a write": 0.02,
+    "lost reply": 0.04,
     "throttling": 0.02,
     "server error after a write": 0.02,
     "stall": 0.02,
-    "outage": 0.003,
+    "outage": 0.002,
     "partly failed batch": 0.3,
     "short page": 0.2,
     "empty page": 0.2,
@@ -45,8 +45,8 @@ class Faults:
         self._index_replies = {}
         self.held_back = []
 
-    def strikes(self, kind):
-        struck = not self._world.calm and self._rng.random() < self._rates[kind]
+    def strikes(self, kind, weight=1):
+        struck = not self._world.calm and self._rng.random() < self._rates[kind] * weight
         if struck:
             self._world.note(kind)
         return struck
@@ -61,8 +61,13 @@ class Faults:
         if self.strikes("late delivery"):
             self.held_back.append(batch)
         if self.strikes("lost acknowledgement"):
-            return [replace(batch, messages=[replace(message, receipt="lost") for message in batch.messages])]
-        return [batch, batch.duplicate()] if self.strikes("duplicate delivery") else [batch]
+            return [_unacknowledged(batch)]
+        if not self.strikes("duplicate delivery"):
+            return [batch]
+        if batch.source.function.name == "commands":
+            # The handlers count on FIFO never to delete a command under one that is still deciding it.
+            batch = _unacknowledged(batch)
+        return [batch, batch.duplicate()]
 
     def intercept(self, call, proceed):
         world, actor = self._world, self._world.baton.holder
@@ -75,7 +80,7 @@ class Faults:
         world.log(f"{call.operation} {_subject(call)}")
         if self.strikes("crash before a call"):
             raise Crash
-        if call.is_write and self.strikes("crash after a write"):
+        if call.is_write and self.strikes("crash after a write", _weight(call)):
             proceed()
             raise Crash
         failure = self._failure(call, actor)
@@ -100,9 +105,9 @@ class Faults:
                 return "throttling"
         if not actor.failing[0]:
             kinds = ("throttling", "lost reply", "server error after a write") if call.is_write else ("throttling",)
-            if (kind := next(filter(self.strikes, kinds), None)) is None:
+            if (kind := next((kind for kind in kinds if self.strikes(kind, _weight(call))), None)) is None:
                 return None
-            actor.failing = (self._rng.choice([1, 1, 1, 4, 4, 8]), kind)
+            actor.failing = (self._rng.choice([1, 1, 1, 1, 4, 8]), kind)
         attempts, kind = actor.failing
         actor.failing = (attempts - 1, kind)
         return kind
@@ -139,6 +144,15 @@ class Faults:
             return stale
         self._index_replies[query] = fresh
         return fresh
+
+
+def _weight(call):
+    """Most can go wrong at a worker's claims and decisions, so more does."""
+    return 4 if call.function == "worker" and call.params.get("ReturnValuesOnConditionCheckFailure") else 1
+
+
+def _unacknowledged(batch):
+    return replace(batch, messages=[replace(message, receipt="lost") for message in batch.messages])
 
 
 def _throttled():

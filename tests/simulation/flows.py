@@ -5,7 +5,7 @@ ROUTED_KIND = "remote"
 SIGNALS = ("go", "stop")
 DURATIONS = ("0s", "3s", "10m", "20m", "2d")
 
-_BLOCKS = {"task": 8, "fanout": 3, "map": 3, "subflow": 2, "await": 2, "sleep": 1, "choice": 2}
+_BLOCKS = {"task": 5, "chain": 5, "fanout": 3, "map": 3, "subflow": 2, "await": 2, "sleep": 1, "choice": 2}
 _KINDS = {"effect": 6, "unreconciled": 2, "stepping": 3, "reading": 2, "upsert": 2, ROUTED_KIND: 2}
 _SAFETY = {"stepping": "idempotent", "upsert": "idempotent", "reading": "read_only"}
 _MAX_DEPTH = 2
@@ -38,10 +38,10 @@ class _Maker:
             "max_steps": 8 if rng.random() < 0.05 else 40,
             **self._sometimes(0.05, budget={"calls": 2}),
             **self._sometimes(0.3, search_attributes={"depth": str(depth)}),
-            **self._sometimes(0.5, retention=rng.choice(DURATIONS[1:]), on_expire=rng.choice(["archive", "delete"])),
+            **self._sometimes(0.35, retention=rng.choice(DURATIONS[1:]), on_expire=rng.choice(["archive", "delete"])),
         }
         self.flows.append(flow)
-        ids = [f"n{number}" for number in range(rng.randint(1, 2) if depth else rng.randint(1, 4))]
+        ids = [f"n{number}" for number in range(rng.randint(1, 2) if depth else rng.randint(1, 3))]
         doomed = self._saga and rng.random() < (0.2 if depth else 0.5)
         ids += ["doom"] * doomed
         flow["nodes"] = [node for at in range(len(ids) - doomed) for node in self._block(ids, at, depth)]
@@ -61,6 +61,10 @@ class _Maker:
             return [{"id": id, "type": "await", "signal": rng.choice(SIGNALS), "next": later[0], **timeout}]
         if block == "sleep":
             return [{"id": id, "type": "sleep", "duration": rng.choice(DURATIONS), "next": later[0]}]
+        if block == "chain":  # which a worker runs by itself, claiming each task in the record of the one before
+            links = [id, f"{id}b", f"{id}c", later[0]]
+            kinds = rng.choices(["effect", "effect", "reading"], k=3)
+            return [{"id": links[n], "type": "task", **self._task(kinds[n]), "next": links[n + 1]} for n in range(3)]
         if block == "fanout":
             branches = [{"id": f"{id}{letter}", **self._work(depth, 0.2)} for letter in "abc"[: rng.randint(2, 3)]]
             policy = rng.choice(["all", "any", "quorum:2", "min:1"])
@@ -79,11 +83,10 @@ class _Maker:
         if depth < _MAX_DEPTH and len(self.flows) < 3 and self._rng.random() < child_chance:
             child = self.flow(f"child{len(self.flows)}", depth + 1)
             return {"type": "subflow", "flow": child, **self._sometimes(0.2, on_parent_close="abandon")}
-        return {"type": "task", **self._task()}
+        return {"type": "task", **self._task(pick(self._rng, _KINDS))}
 
-    def _task(self):
+    def _task(self, kind):
         rng = self._rng
-        kind = pick(rng, _KINDS)
         task = {
             "kind": kind,
             "safety": _SAFETY.get(kind, "side_effect"),
@@ -97,7 +100,7 @@ class _Maker:
             task["meta"]["undoable"] = True
         if kind == "reading":
             task |= self._sometimes(0.4, cache={"ttl": "1h", "key": "'same'"})
-        if kind != ROUTED_KIND and rng.random() < 0.15:
+        if kind != ROUTED_KIND and rng.random() < 0.1:
             task["meta"]["slots"] = slots = rng.randint(1, 2)
             task["concurrency"] = {"key": f"'pool of {slots}'", "max": slots}
         return task

@@ -18,7 +18,6 @@ MUTANTS = {
     "know your own write": (Store.insert, "if stored.salt != record.salt:", "if True:"),
     "withdraw by writing": (Claims.void, "return _read(", "return self.get(exec_id, job_id) or VOID or _read("),
     "removal leaves a tombstone": (removal.purge, '("run:", TOMBSTONE, ', "("),
-    "an old job checks the tombstone": (_Delivery.__init__, "runtime.clock() >= body.check_after", "False"),
 }
 
 

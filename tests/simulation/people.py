@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from onceflow.engine.assignment import idempotency_key_of
 from onceflow.engine.commands import Command
 from onceflow.engine.state import FOREVER
+from onceflow.storage.log import QUARANTINE
 from onceflow.wire import command_from
 from tests.simulation.flows import ROOT, SIGNALS, pick
 from tests.simulation.provider import LARGE, receipt_of
@@ -49,7 +50,7 @@ class People:
         phases = {work.phase for work in state.work.values()}
         apt = {"resolve": 12 * ("halted" in phases), "resume": 12 * ("interrupted" in phases)}
         if state.finished_at is not None:
-            apt["archive"] = 12
+            apt["archive"] = 8
         getattr(self, pick(self._rng, _ACTIONS | apt))(state)
 
     def start(self, state=None):
@@ -95,7 +96,11 @@ class People:
         before = len(self.sent)
         for exec_id, state in self._witness.states.items():
             for work in state.work.values():
-                if work.halt and work.halt.running_until == FOREVER and exec_id not in self._witness.quarantined:
+                if (
+                    work.halt
+                    and work.halt.running_until == FOREVER
+                    and (exec_id, QUARANTINE) not in self._witness.parked
+                ):
                     self._resolve(exec_id, work)
         return len(self.sent) > before
 

@@ -11,8 +11,8 @@ from tests.simulation.flows import pick
 
 LARGE = "x" * 100_000  # too large for a message, and for an item
 
-_MISHAPS = {"retry": 4, "fail": 3, "error before": 2, "error after": 2, "crash before": 1, "crash after": 1}
-_MISHAPS |= {"slow before": 3, "slow after": 1, "unusable output": 1}
+MISHAPS = {"retry": 4, "fail": 3, "error before": 2, "error after": 2, "crash before": 1, "crash after": 1}
+MISHAPS |= {"slow before": 3, "slow after": 1, "unusable output": 1}
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Provider:
     def _mishap(self):
         if self._world.calm or self._rng.random() >= self._mishap_rate:
             return None
-        mishap = pick(self._rng, _MISHAPS)
+        mishap = pick(self._rng, MISHAPS)
         self._world.note(f"task: {mishap}")
         return mishap
 

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import orjson
 from botocore.client import BaseClient
 from botocore.exceptions import ReadTimeoutError
+from moto.dynamodb.comparisons import get_filter_expression
 from moto.s3.models import s3_backends
 
 from onceflow.aws.clients import Clients
@@ -25,6 +26,7 @@ def shortcut():
         patch.object(BaseClient, "_make_api_call", _make_call),
         patch.object(cloud, "_ask_moto", _ask_s3),
         patch("onceflow.testing.stack.Clients", lambda session: _clients()),
+        patch("moto.dynamodb.models.table.get_filter_expression", _condition),
     ):
         yield
 
@@ -32,6 +34,15 @@ def shortcut():
 @cache
 def _clients():
     return Clients()
+
+
+def _condition(text, names, values):
+    return get_filter_expression(text, names, values) if names or values else _plain_condition(text)
+
+
+@cache
+def _plain_condition(text):
+    return get_filter_expression(text, None, None)
 
 
 def _make_call(client, operation, params):

@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
 
 import msgspec
 
@@ -18,32 +20,52 @@ from onceflow.storage.notes import Answer
 _DECISION = re.compile(r"log:\d+")
 
 
+@dataclass(frozen=True)
+class Settled:
+    """A task or child that has ended. `first` and `last` are places among all events: a task has just its end."""
+
+    exec_id: str
+    receipt: str
+    child_id: str | None
+    succeeded: bool
+    first: int
+    last: int
+    time: int
+
+
 class Witness:
     def __init__(self, world):
         self.states = {}
         self.latest = None  # the state that changed last
         self.decisions = defaultdict(list)
         self.statuses = defaultdict(set)
-        self.closed = defaultdict(list)  # the work that has settled, in order: its receipt, its child, and the event
+        self.settled = defaultdict(list)
         self.cancelled_at = {}
         self.answers = {}  # the first under each reply
         self.parked = {}  # letters and quarantine markers, by execution and name
         self.removed = set()
         self.makers = {}  # the actor that put each blob or schedule
+        self._holders = {}  # the actor that last put a hold on an index row, or lifted one
         self._indexed = {}
+        self._places = count()
+        self._opened = {}
         self._world = world
 
     @property
     def quarantined(self):
-        """The executions that wait for a redispatch."""
-        return list(dict.fromkeys(exec_id for exec_id, _ in self.parked))
+        """The executions that wait for a redispatch, or are listed so by an invocation that got no further."""
+        listed = (exec_id for exec_id, actor in self._holders.items() if actor.cut_short)
+        return list(dict.fromkeys([*(exec_id for exec_id, _ in self.parked), *listed]))
 
     def events(self, exec_id, kind):
         return [event for decision in self.decisions[exec_id] for event in decision.events if isinstance(event, kind)]
 
     def intercept(self, call, proceed):
         reply = proceed()
-        if reply.status == 200 and call.is_write:
+        if call.operation == "UpdateItem":
+            self._holders[call.params["Key"]["pk"]["S"]] = self._world.baton.holder
+            self.statuses[call.params["Key"]["pk"]["S"]].add("quarantined")
+        elif reply.status == 200 and call.is_write:
             params = call.params
             if call.operation == "PutItem":
                 self._saw_item(params["Item"])
@@ -69,7 +91,6 @@ class Witness:
         elif name == QUARANTINE or name.startswith("parked:"):
             world.counts["quarantine" if name == QUARANTINE else "parked message"] += 1
             self.parked[owner, name] = None
-            self.statuses[owner].add("quarantined")
         elif name == TOMBSTONE:
             self.removed.add(owner)
         elif SNAPSHOT in name:
@@ -89,10 +110,15 @@ class Witness:
         self.decisions[exec_id].append(decision)
         for event in decision.events:
             world.counts[f"event: {event.__struct_config__.tag}"] += 1
-            if isinstance(event, ev.Succeeded | ev.Failed | ev.Dropped):
+            place = next(self._places)
+            if isinstance(event, ev.Opened) and event.work.child_id:
+                self._opened[event.work.child_id] = place
+            elif isinstance(event, ev.Succeeded | ev.Failed | ev.Dropped):
                 work = state.work[event.generation]
                 if work.role != "doubt":
-                    self.closed[exec_id].append((idempotency_key_of(exec_id, work), work.child_id, event))
+                    what = idempotency_key_of(exec_id, work), work.child_id, isinstance(event, ev.Succeeded)
+                    when = self._opened.get(work.child_id, place), place, decision.time
+                    self.settled[exec_id].append(Settled(exec_id, *what, *when))
             elif isinstance(event, ev.Launched) and event.claim:
                 world.baton.holder.claimed_at = world.moment
             elif isinstance(event, ev.Closing) and event.ending.status == "cancelled":

@@ -33,6 +33,7 @@ class Violation(AssertionError):
     def __init__(self, seed, promise, detail):
         replay = f"python -m tests.simulation --seed {seed}"
         super().__init__(f"seed {seed} breaks '{promise}': {detail}\n  replay it with: {replay}")
+        self.seed = seed
         self.promise = promise
 
 
@@ -122,7 +123,7 @@ class World:
     def _storm(self):
         rng, held_back = self.rng, self.faults.held_back
         self.people.start()
-        actions, eagerness = rng.randint(1, 8), rng.choice([0.01, 0.04, 0.15])
+        actions, eagerness = rng.randint(0, 6), rng.choice([0.01, 0.04, 0.15])
         seen = None
         while self._turns < STORM_TURNS:
             state = self.witness.latest
@@ -141,6 +142,7 @@ class World:
             self._check(checks.AT_REST)
             if not self.people.help_all():
                 return
+        raise Violation(self.seed, "every execution ends", "the operator helps again and again, to no end")
 
     def _come_to_rest(self):
         while self._turn():

@@ -1,0 +1,51 @@
+"""The promises hold for each seed, each kind of trouble really happens, and a seed replays exactly."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.faults import RATES
+from tests.simulation.provider import MISHAPS
+from tests.simulation.world import simulate
+
+SEEDS, SHARES = 200, 2
+
+_NODES = "task choice await sleep fanout join map subflow"
+_COMMANDS = "start signal update resume cancel complete fail fork archive redispatch"
+_EVENTS = "halted resolved lost attempt_failed interrupted resumed withdrawn child_ended forked stepped removed"
+MUST_HAPPEN = [
+    *RATES,
+    *(f"task: {mishap}" for mishap in MISHAPS),
+    *(f"node: {type}" for type in _NODES.split()),
+    *(f"command: {type}" for type in _COMMANDS.split()),
+    *(f"event: {type}" for type in _EVENTS.split()),
+    *("side effect", "compensation", "quarantine", "snapshot", "large value", "delivery after the purge"),
+]
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_the_promises_hold_through_every_kind_of_fault(share):
+    counts = sum((simulate(seed).counts for seed in range(share, SEEDS, SHARES)), Counter())
+    assert [kind for kind in MUST_HAPPEN if not counts[kind]] == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_seed_takes_the_same_course_through_botocore(seed):
+    assert simulate(seed, through_botocore=True).trace.digest() == simulate(seed).trace.digest()
+
+
+def test_the_replay_command_repeats_a_seed_in_another_process():
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.simulation", "--seed", "1"],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "PYTHONHASHSEED": "random"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "PutItem x0 log:000000000001" in replay.stdout
+    assert replay.stdout.endswith(f"its trace is {simulate(1).trace.hexdigest()}\n")
