@@ -24,9 +24,10 @@ def main():
             parser.error("--write needs the peers, which `make bench` installs")
         print("Some peers are left out. `make bench` installs them.", file=sys.stderr)
     for name in options.sections or SECTIONS:
+        print(f"## {name}\n", flush=True)
         began = time.monotonic()
         rows = SECTIONS[name](engines)
-        print(f"## {name} ({time.monotonic() - began:.0f} s)\n\n{report.markdown(rows)}", flush=True)
+        print(f"{report.markdown(rows)}\nThat took {time.monotonic() - began:.0f} s.\n", flush=True)
         if options.write:
             report.PAGE.write_text(report.with_table(report.PAGE.read_text(), name, rows))
             if name == "steps":

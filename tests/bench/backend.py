@@ -69,7 +69,7 @@ class Backend:
 
 @contextmanager
 def fake_aws():
-    with local(App()) as stack:
+    with local(App(), real_time=True) as stack:  # so that a long loop hands back in time, as it does on Lambda
         boto3.client("s3").create_bucket(Bucket=BUCKET)
         for table, keys in TABLES.items():
             boto3.client("dynamodb").create_table(

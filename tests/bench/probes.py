@@ -7,15 +7,15 @@ import sys
 import traceback
 from importlib import import_module
 from itertools import count, pairwise
-from statistics import median
+from statistics import mean
 
 from onceflow.testing import Crash
 from tests.bench.backend import fake_aws
-from tests.bench.engines import ENGINES, OURS
+from tests.bench.engines import BARE, ENGINES, OURS
 from tests.bench.prices import CALL_SECONDS, dollars_a_million
 from tests.bench.work import Work, noise
 
-REPEATS = 5
+REPEATS = 7
 PATIENCE_SECONDS = 600
 
 
@@ -63,38 +63,43 @@ def whole_run(engine, work, timed):
     }
 
 
-def step_ms(engine, work, without_io):
-    """From the start of the first task to the start of the last, for each step: with 5 ms calls, or CPU time alone."""
-    marks, numbers = [], count()
+def _step_times(engines, work, without_io, repeats=REPEATS):
+    """For each engine, the ms from the start of each task to the start of the next: with 5 ms calls, or CPU time alone.
+
+    Each is the least that this step took in any run, so other work on the machine drops out and periodic upkeep stays.
+    """
+    marks = []
 
     def task(messages=()):
-        number = next(numbers) % work.steps
-        if number in (0, work.steps - 1):
-            backend.is_absent = without_io and number == 0
-            marks.append(backend.cpu() if without_io else backend.now())
+        marks.append(backend.cpu() if without_io else backend.now())
+        backend.is_absent = without_io and len(marks) < work.steps
         return noise(work.size)
+
+    def gaps(run):
+        marks.clear()
+        run()
+        return [1000 * (after - before) for before, after in pairwise(marks)]
 
     with fake_aws() as backend, backend.may_be_absent():
         backend.latency = 0 if without_io else CALL_SECONDS
-        run = ENGINES[engine].prepare(work, task, backend)
-        for _ in range(REPEATS * (4 if without_io else 1)):
-            run()
-    return 1000 * min(last - first for first, last in zip(marks[::2], marks[1::2], strict=True)) / (work.steps - 1)
+        runs = [ENGINES[engine].prepare(work, task, backend) for engine in engines]
+        rounds = [[gaps(run) for run in runs] for _ in range(repeats)]
+    return [list(map(min, *its_runs)) for its_runs in zip(*rounds, strict=True)]
 
 
-def long_loop(steps):
-    """The CPU time of a step at the start of a long loop and at its end, in ms."""
-    marks, window = [], min(steps // 10, 1000)
+def step_ms(engine):
+    """Also as a multiple of a bare put, with which the engine takes turns."""
+    its, bare = map(mean, _step_times([engine, BARE], Work("chain", 100), without_io=False, repeats=5))
+    return (bare, 1.0) if engine == BARE else (its, its / bare)
 
-    def task():
-        marks.append(backend.cpu())
-        backend.is_absent = len(marks) < steps
-        return noise(100)
 
-    with fake_aws() as backend, backend.may_be_absent():
-        ENGINES[OURS].prepare(Work("loop", steps), task, backend)()
-    gaps = [1000 * (after - before) for before, after in pairwise(marks)]
-    return median(gaps[:window]), median(gaps[-window:])
+def step_cpu_ms(engine):
+    return None if engine == BARE else mean(*_step_times([engine], Work("chain", 100), without_io=True))
+
+
+def first_and_last_thousand(steps):
+    [times] = _step_times([OURS], Work("loop", steps), without_io=True, repeats=3)
+    return mean(times[:1000]), mean(times[-1000:])
 
 
 def charges(engine):

@@ -42,7 +42,7 @@ def best_ms(*programs):
         return 1000 * float(subprocess.check_output([sys.executable, "-c", timed]).split()[-1])
 
     with fake_aws():  # for its dummy credentials
-        rounds = [[once(program) for program in programs] for _ in range(REPEATS + 2)]
+        rounds = [[once(program) for program in programs] for _ in range(REPEATS)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 

@@ -13,7 +13,7 @@ _PANELS = {STEP_MS: "ms a step, with 5 ms calls", STEP_DOLLARS: "$ a million ste
 
 
 def cell(value):
-    if value is None or value is False:
+    if value is None:
         return ""
     if isinstance(value, float):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"

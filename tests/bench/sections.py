@@ -35,17 +35,15 @@ def _side_by_side(function, cases):
 
 def steps(engines):
     engines = [engine for engine in engines if engine != DELTA]
-    short, long = Work("chain", 10), Work("chain", 410)
+    short, long = Work("chain", 10), Work("chain", 110)
     totals = _side_by_side(isolated, [(probes.whole_run, e, work, False) for e in engines for work in (short, long)])
-    times = {engine: isolated(probes.step_ms, engine, Work("chain", 100), False) for engine in engines}
     rows = [("Each further step", STEP_CALLS, "Write units", STEP_DOLLARS, STEP_MS, "Times a bare put", "CPU ms")]
     for engine, few, many in zip(engines, totals[::2], totals[1::2], strict=True):
         each = [
             many[name] and (many[name] - few[name]) / (long.steps - short.steps)
             for name in ("calls", "write_units", "dollars")
         ]
-        cpu = None if engine == BARE else isolated(probes.step_ms, engine, Work("chain", 100), True)
-        rows.append((engine, *each, times[engine], BARE in times and times[engine] / times[BARE], cpu))
+        rows.append((engine, *each, *isolated(probes.step_ms, engine), isolated(probes.step_cpu_ms, engine)))
     return rows
 
 
@@ -92,7 +90,7 @@ def long_runs(engines):
 
 
 def ageing(engines):
-    early, late = isolated(probes.long_loop, 50_000)
+    early, late = isolated(probes.first_and_last_thousand, 50_000)
     return [("Loop of 50,000", "CPU ms a step"), ("The first 1,000 steps", early), ("The last 1,000 steps", late)]
 
 

@@ -24,6 +24,10 @@ def test_it_runs_the_other_shapes(shape):
     assert probes.whole_run(OURS, Work(shape, 3), timed=False)["write_units"] > 3
 
 
+def test_it_times_a_step():
+    assert probes.step_cpu_ms(OURS) > 0
+
+
 def test_a_kill_repeats_the_charge_of_a_bare_write_and_not_ours():
     assert (probes.charges(BARE), probes.charges(OURS)) == (2, 1)
 
