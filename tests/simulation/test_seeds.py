@@ -29,7 +29,11 @@ MUST_HAPPEN = [
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_the_promises_hold_through_every_kind_of_fault(share):
-    counts = sum((simulate(seed).counts for seed in range(share, SEEDS, SHARES)), Counter())
+    counts = Counter()
+    for seed in range(share, 2 * SEEDS, SHARES):
+        if seed >= SEEDS and all(counts[kind] for kind in MUST_HAPPEN):
+            break  # the rarest come a few times in a hundred seeds, so a share may need some more
+        counts += simulate(seed).counts
     assert [kind for kind in MUST_HAPPEN if not counts[kind]] == []
 
 
