@@ -16,13 +16,12 @@ from tests.bench.prices import CALL_SECONDS, dollars_a_million
 from tests.bench.work import Work, noise
 
 REPEATS = 7
-PATIENCE_SECONDS = 600
 
 
 def isolated(probe, *arguments):
     call = pickle.dumps((probe.__module__, probe.__name__, arguments))
     command = [sys.executable, "-m", __name__]
-    child = subprocess.run(command, input=call, stdout=subprocess.PIPE, check=True, timeout=PATIENCE_SECONDS)
+    child = subprocess.run(command, input=call, stdout=subprocess.PIPE, check=True)
     return pickle.loads(child.stdout)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from subprocess import TimeoutExpired
 
 from tests.bench import probes
 from tests.bench.engines import BARE, DELTA, DURABLE, DURABLE_DEFAULT, LANGGRAPH, OURS, POWERTOOLS
@@ -60,10 +59,7 @@ def _is_timed(work):
 def _run(name, engine):
     if reason := _NOT_RUN.get((engine, name)):
         return (reason, *[None] * 5)
-    try:
-        return tuple(isolated(probes.whole_run, engine, WORKS[name], _is_timed(WORKS[name])).values())
-    except TimeoutExpired:
-        return (f"over {probes.PATIENCE_SECONDS} s", *[None] * 5)
+    return tuple(isolated(probes.whole_run, engine, WORKS[name], _is_timed(WORKS[name])).values())
 
 
 def _runs(engines, names, measure):

@@ -1,7 +1,9 @@
 """The AWS durable execution SDK on its local runner. Its calls never reach boto3, which so costs it nothing."""
 
 import logging
+import time
 from functools import partial
+from queue import SimpleQueue
 from uuid import uuid4
 
 from aws_durable_execution_sdk_python import durable_execution
@@ -20,7 +22,7 @@ from aws_durable_execution_sdk_python_testing import DurableFunctionTestRunner
 from onceflow.testing.calls import CallRecord
 
 
-def _handler(work, task, config):
+def _handler(work, task, config, callbacks):
     @durable_execution
     def handler(event, context):
         def step(context, *arguments):
@@ -34,7 +36,9 @@ def _handler(work, task, config):
         for _ in range(work.steps):
             messages.append(step(context, messages))
         if work.shape == "resume":
-            context.create_callback("go").result()
+            callback = context.create_callback("go")
+            callbacks.put(callback.callback_id)
+            callback.result()
             step(context, messages)
 
     return handler
@@ -78,7 +82,7 @@ def _metered(handler, backend):
         serve = partial(runner._checkpoint_processor.process_checkpoint, checkpoint_token, updates, client_token)
         return call("peer", serve, begun, sum(len(update.payload or "") for update in updates))
 
-    runner = DurableFunctionTestRunner(invoked, poll_interval=1)
+    runner = DurableFunctionTestRunner(invoked)
     start, wake = runner.run_async, runner.send_callback_success
     runner._service_client.checkpoint = checkpoint
     runner.run_async = lambda **options: call("client", partial(start, **options), operations=1)
@@ -89,7 +93,8 @@ def _metered(handler, backend):
 def prepare(work, task, backend, at_most_once=False):
     logging.disable()
     once = StepConfig(retry_strategy=RetryPresets.none(), step_semantics=StepSemantics.AT_MOST_ONCE_PER_RETRY)
-    handler = _handler(work, task, once if at_most_once else None)
+    callbacks = SimpleQueue()
+    handler = _handler(work, task, once if at_most_once else None, callbacks)
     runner = _metered(handler, backend) if backend else DurableFunctionTestRunner(handler)
 
     def start():
@@ -102,7 +107,8 @@ def prepare(work, task, backend, at_most_once=False):
     if work.shape != "resume":
         return run
     waiting = start()
-    callback = runner.wait_for_callback(waiting, name="go")
+    callback = callbacks.get(timeout=300)
+    time.sleep(2)  # for the invocation to end, so that the next one replays
 
     def resume():
         runner.send_callback_success(callback, b"true")
