@@ -44,7 +44,7 @@ def test_every_part_has_its_layer():
     assert parts == LEVEL.keys()
 
 
-@pytest.mark.parametrize("part", LEVEL)
+@pytest.mark.parametrize("part", sorted(LEVEL))
 def test_imports_point_down(part):
     assert [name for name in imports(part) if LEVEL.get(ours(name), 0) > LEVEL[part]] == []
 
