@@ -1,14 +1,16 @@
 """Paths that only large values or wide maps take, where a missing permission or a limit of AWS would show late."""
 
 import threading
+from types import SimpleNamespace
 
 import boto3
 import pytest
 
+from onceflow import Client
 from onceflow.flow.reader import MAX_SCHEDULE_INPUT_BYTES, FlowError, build_flow
 from onceflow.journal.store import SPILL_BYTES
 from onceflow.testing import Crash, local
-from tests.behaviour.support import app_of, crashing, flow, node, task
+from tests.behaviour.support import app_of, crashing, finish, flow, node, task
 
 LARGE = "x" * (SPILL_BYTES + 1)
 
@@ -68,3 +70,49 @@ def test_the_schedules_of_a_wide_map_are_made_and_deleted_side_by_side():
         stack.client.cancel(exec_id)
         assert not stack.schedules()
     assert all(len(names) > 1 for names in threads.values())
+
+
+def test_a_client_connects_and_registers_a_large_flow_with_just_its_policy():
+    with local(app_of([], a=lambda job: job.meta["prompt"])) as stack:
+        allowed = {
+            name: getattr(stack.client._resources.clients, name) for name in ("cloudformation", "dynamodb", "s3")
+        }
+        session = SimpleNamespace(client=lambda service, config: allowed[service])
+        Client.from_stack(stack.settings.stack, session=session).register(flow(task("a", meta={"prompt": LARGE})))
+        assert finish(stack).output == LARGE
+
+
+def test_a_worker_that_loses_the_race_for_the_log_deletes_its_spare_blob():
+    def a(job):
+        stack.client.signal("x", "meanwhile")
+        return LARGE
+
+    with local(app_of(flow(task("a")), a=a)) as stack:
+        assert (finish(stack).output, blobs(stack)) == (LARGE, 1)
+
+
+@pytest.mark.parametrize("worker_runs", [True, False])
+def test_a_job_whose_blob_has_expired_is_parked_and_sent_afresh(worker_runs):
+    """Without `s3:ListBucket`, S3 would answer a missing key with a denial."""
+
+    def worker_never_runs(call, proceed):
+        if call.function == "worker" and not worker_runs:
+            raise Crash
+        return proceed()
+
+    with local(app_of(flow(node("m", "map", over="['x' * 100000]", kind="a")), a=lambda job: len(job.item))) as stack:
+        stack.client.start("f", id="x")
+        stack.journal.store.blobs.delete_prefix("transient/")
+        with stack.intercept(worker_never_runs):
+            stack.advance("2h")
+        assert stack.client.get("x").status == "quarantined"
+        stack.client.redispatch("x")
+        assert stack.client.wait("x").output == [100_000]
+
+
+def test_a_missing_archive_is_told_from_a_denial():
+    with local(app_of(flow(task("a")), a=repr)) as stack:
+        finish(stack)
+        stack.client.archive("x")
+        stack.journal.store.blobs.delete_prefix("archives/")
+        assert stack.client.verify("x") == ["the archive archives/x.jsonl.gz is missing from the bucket"]

@@ -7,7 +7,7 @@ from onceflow.runtime.context import LambdaContext, Runtime
 from onceflow.runtime.parking import refuse
 from onceflow.runtime.telemetry import cause_of
 from onceflow.storage.letters import Letter
-from onceflow.storage.messages import read_job
+from onceflow.storage.messages import require_job_format
 from onceflow.wire import address_of, read_command
 
 TIME_RESERVE_MS = 20_000
@@ -37,8 +37,8 @@ def redispatch(runtime: Runtime, delivery: Delivery, context: LambdaContext) -> 
 
 def _replay(runtime: Runtime, desk: Desk, letter: Letter) -> None:
     if letter.queue == "jobs":
-        read_job(letter.body)  # one of a later format stays parked; any other is among what the state is owed
-        return None
+        # One of a later format stays parked. Any other is among what the state is owed.
+        return require_job_format(letter.body)
     if letter.queue == "timers":
         return runtime.sqs.send(runtime.settings.timer_queue_url, [Outgoing(letter.body)])
     try:

@@ -48,8 +48,12 @@ def blob_prefix(exec_id: str) -> str:
     return f"transient/messages/{exec_id}/"
 
 
-def read_job(body: str) -> JobMessage:
+def require_job_format(body: str) -> None:
     require_format({"v": decode(body, _Versioned, "the job").v}, "the job")
+
+
+def read_job(body: str) -> JobMessage:
+    require_job_format(body)
     return decode(body, JobMessage, "the job")
 
 
