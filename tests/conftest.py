@@ -23,6 +23,8 @@ os.environ.update(
 # Lambda writes the logs and API Gateway checks its own routes, so no call of ours can use these.
 NOT_CALLED_BY_US = ("logs:", "execute-api:")
 
+RAN = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+
 unused_grants = []
 
 
@@ -33,6 +35,11 @@ def runs_everything(config):
     whole = {config.rootpath, config.rootpath / "tests"}
     named = {(config.invocation_params.dir / argument).resolve() for argument in config.args}
     return bool(named & whole) and not any(getattr(options, name, None) for name in narrowed)
+
+
+def lacked_a_program(config):
+    """Without Node.js or Chromium some tests are skipped, and with them the grants that only they use."""
+    return "CI" not in os.environ and bool(config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"))
 
 
 def find_unused(used):
@@ -51,7 +58,7 @@ def pytest_sessionfinish(session, exitstatus):
     config = session.config
     if hasattr(config, "workeroutput"):
         config.workeroutput["grants"] = [tuple(grant) for grant in iam.USED]
-    elif runs_everything(config) and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+    elif runs_everything(config) and not lacked_a_program(config) and exitstatus in RAN:
         unused_grants.extend(find_unused(iam.USED))
         if unused_grants:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
