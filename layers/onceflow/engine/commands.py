@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from onceflow.engine.state import FinalStatus, Parent, Undo
+from onceflow.engine.state import FinalStatus, Parent, State, Undo, Work
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -53,6 +53,11 @@ class Report(Data, frozen=True, kw_only=True):
     attempt: Positive
     usage: Amounts | None = None
     steps: tuple[str, ...] = ()  # inner side effects that have fired, which a fork must not repeat
+
+    def work_in(self, state: State) -> Work | None:
+        """The work whose current attempt this is about, in whatever phase."""
+        work = state.work.get(self.generation)
+        return work if work and (work.key, work.attempt) == (self.key, self.attempt) else None
 
 
 class Complete(Report, frozen=True, kw_only=True):

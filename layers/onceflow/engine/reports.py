@@ -22,10 +22,10 @@ def on_complete(turn: Turn, report: Complete) -> None:
     if work is None:
         return note_late_result(turn, report)
     before = len(turn.events)
+    note_steps(turn, work, report.steps)
     if problem := result_problem(turn, work, report):
-        _unusable_result(turn, work, report, problem)
+        _unusable_result(turn, work, problem)
     else:
-        note_steps(turn, work, report.steps)
         succeed(turn, work, report.output, report.writes, report.next, report.cached)
     return _count_once(turn, before, work, report)
 
@@ -88,10 +88,8 @@ def on_child_done(turn: Turn, report: ChildDone) -> None:
 
 def _reporting_work(state: State, report: Report) -> Work | None:
     """None if the report is stale."""
-    work = state.work.get(report.generation)
-    if work and (work.key, work.attempt) == (report.key, report.attempt):
-        return work if work.phase in ("queued", "running", "halted") and work.role != "doubt" else None
-    return None
+    work = report.work_in(state)
+    return work if work and work.phase in ("queued", "running", "halted") and work.role != "doubt" else None
 
 
 def _count_once(turn: Turn, before: int, work: Work, report: Report) -> None:
@@ -100,8 +98,7 @@ def _count_once(turn: Turn, before: int, work: Work, report: Report) -> None:
         count_usage(turn, report.usage, work.node)
 
 
-def _unusable_result(turn: Turn, work: Work, report: Report, problem: str) -> None:
-    note_steps(turn, work, report.steps)
+def _unusable_result(turn: Turn, work: Work, problem: str) -> None:
     if work.effect or work.undo:
         halt(turn, work, "invalid_output", f"the effect ran, but its result cannot be used: {problem}")
     else:
@@ -122,7 +119,7 @@ def _failed_attempt(turn: Turn, work: Work, report: Fail) -> None:
             running_until=report.running_until,
         )
     elif reason == "invalid_output":
-        _unusable_result(turn, work, report, report.error)
+        _unusable_result(turn, work, report.error)
     elif reason in ("not_started", "worker_lost"):
         if doubtful:
             turn.emit(ev.Lost(generation=work.generation, key=work.key))

@@ -30,8 +30,8 @@ def halted_work(state: State, report: Complete | Fail, resolution: Resolution, n
         if (first.outcome, first.digest) == (outcome, _digest(report)):
             return None
         raise Conflict(f"{first.by} has already resolved {first.key} as {first.outcome}, and the first outcome stands")
-    work = state.work.get(report.generation)
-    if not (work and work.halt and (work.key, work.attempt) == (report.key, report.attempt)):
+    work = report.work_in(state)
+    if not (work and work.halt):
         raise Conflict(f"attempt {report.attempt} of {report.key} is not halted")
     if resolution.step not in (None, work.halt.step):
         halted_in = f"its step {work.halt.step!r}" if work.halt.step else "the task itself"

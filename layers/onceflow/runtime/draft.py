@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from onceflow.aws.clients import AWS_ERRORS
 from onceflow.engine import events as ev
-from onceflow.engine.assignment import job_id
+from onceflow.engine.assignment import Assignment, job_id
 from onceflow.engine.commands import ChildDone, Command, Complete, Data, Fail
 from onceflow.engine.decide import decide
 from onceflow.engine.effects import Effect, effects
@@ -18,12 +18,12 @@ from onceflow.storage.log import Head
 from onceflow.storage.notes import CachedResult
 
 
-def not_started(key: str, generation: int, attempt: int, launch: int, holder: str | None = None) -> Fail:
+def not_started(job: Work | Assignment, holder: str | None = None) -> Fail:
     return Fail(
-        key=key,
-        generation=generation,
-        attempt=attempt,
-        launch=launch,
+        key=job.key,
+        generation=job.generation,
+        attempt=job.attempt,
+        launch=job.launch,
         holder=holder,
         error="the attempt never started",
         retryable=True,
@@ -85,7 +85,7 @@ class Draft:
             return ChildDone(child_id=work.child_id, status="cancelled") if called_off else None
         claimed_here = work.claim and any(type(e) is ev.Launched and e.claim is work.claim for e in self.events)
         if claimed_here or (work.phase == "queued" and (unsent or claims.void(exec_id, job_id(work)).void)):
-            return not_started(work.key, work.generation, work.attempt, work.launch)
+            return not_started(work)
         if work.halt is None or work.halt.running_until:
             claims.ask_to_stop(exec_id, job_id(work))
         return None

@@ -33,14 +33,9 @@ def handle_report(draft: Draft, command: cmd.Command, report: cmd.Complete | cmd
 
 def _void_if_unclaimed(draft: Draft, command: cmd.Command, report: cmd.Report) -> None:
     """A holder names its report after its job. Anyone else's must keep the job from running once it is settled."""
-    work = draft.state.work.get(report.generation)
+    work = report.work_in(draft.state)
     from_a_holder = command.id.startswith(f"job:{report.generation}:{report.attempt}:")
-    if (
-        work
-        and work.phase == "queued"
-        and (work.key, work.attempt) == (report.key, report.attempt)
-        and not from_a_holder
-    ):
+    if work and work.phase == "queued" and not from_a_holder:
         draft.runtime.claims.void(draft.state.exec_id, job_id(work))
 
 

@@ -137,7 +137,7 @@ class _Delivery:
         work = self._own_work(state) or next(ran_ahead, None)
         claim = work and (work.claim or first)
         if isinstance(claim, JobClaim) and claim.void:
-            self._send(job, not_started(job.key, job.generation, job.attempt, job.launch))
+            self._send(job, not_started(job))
         elif work and claim:
             if (alive_ms := claim.until - runtime.clock()) > 0:
                 runtime.log.keep(head)

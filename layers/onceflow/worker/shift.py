@@ -107,10 +107,7 @@ class Shift:
             if not committed:
                 self._send(job, report)
             if claimed:
-                holder = self.claim.holder
-                self._send(
-                    claimed, not_started(claimed.key, claimed.generation, claimed.attempt, claimed.launch, holder)
-                )
+                self._send(claimed, not_started(claimed, self.claim.holder))
             raise
         return None
 
@@ -155,9 +152,8 @@ class Shift:
 
     def _with_steps(self, job: Assignment, controls: JobControls, report: TaskReport) -> TaskReport:
         if controls.step_asked_to_retry and isinstance(report, Fail) and job.safety == "side_effect":
-            report = replace(
-                report, uncertain=report.retryable
-            )  # a step speaks for itself, not for what went before it
+            # A step speaks for itself, not for what went before it.
+            report = replace(report, uncertain=report.retryable)
         steps = controls.steps()
         if steps.open is None:
             return replace(report, steps=steps.fired) if steps.fired else report
